@@ -1,0 +1,1 @@
+"""Pure functions on log-potentials. Nothing here knows a model."""

@@ -1,0 +1,121 @@
+"""Turning arguments into arrays, and naming what is wrong with them."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxhmm.core.problem import is_traced
+
+X64_ADVICE = 'turn on 64-bit mode with jax.config.update("jax_enable_x64", True)'
+
+
+def default_float() -> np.dtype:
+    """float32, or float64 in JAX's 64-bit mode."""
+    return jax.dtypes.canonicalize_dtype(np.float64)
+
+
+def numbers(name: str, value: Any) -> Any:
+    """An argument as an array of real numbers. It stays in NumPy unless it is already in JAX."""
+    if not isinstance(value, jax.Array):
+        try:
+            value = jnp.asarray(value) if is_traced(value) else np.asarray(value)
+        except ValueError as error:
+            raise ValueError(f"{name} must be a rectangular array: {error}") from None
+    if not (value.dtype.kind in "biu" or jnp.issubdtype(value.dtype, jnp.floating)):
+        raise TypeError(f"{name} must hold real numbers, but its dtype is {value.dtype}.")
+    return value
+
+
+def reject(name: str, values: Any, wrong: Any, advice: str) -> None:
+    """Raise if anything is `wrong`, naming the first such place in `values`."""
+    if np.any(wrong):
+        place = np.unravel_index(np.argmax(wrong), np.shape(wrong))
+        index = f"[{', '.join(map(str, place))}]" if place else ""
+        value = values[place]
+        shown = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+        raise ValueError(f"{name}{index} is {shown!r}: {advice}")
+
+
+def expect_shape(name: str, value: Any, shape: tuple[int, ...], meaning: str) -> None:
+    if value.shape != shape:
+        raise ValueError(f"{name} has shape {value.shape}, but must have shape {shape}: {meaning}")
+
+
+def cast(name: str, values: Any, dtype: np.dtype, lengths: Any = None) -> Any:
+    """Convert to `dtype`, which no concrete value may overflow, unless it lies past `lengths`."""
+    if values.dtype == dtype:
+        return values
+    try:
+        with np.errstate(over="raise"):
+            return values.astype(dtype)
+    except FloatingPointError:
+        with np.errstate(over="ignore"):
+            narrowed = values.astype(dtype)
+        overflowed = np.isfinite(values) & np.isinf(narrowed)
+        if lengths is not None and not is_traced(lengths):
+            overflowed &= within(lengths, values.shape[-2])[..., None]
+        advice = f"{dtype} cannot hold it. Write -inf for a log of zero, or {X64_ADVICE}."
+        reject(name, values, overflowed, advice)
+        return narrowed
+
+
+def whole_numbers(
+    name: str, value: Any, low: int, high: int, advice: str, counted: Any = True
+) -> Any:
+    """As int32. A value outside `low..high` raises if concrete, and becomes `low - 1` if traced."""
+    xp = (
+        jnp
+        if is_traced((value, counted)) or not getattr(value, "is_fully_addressable", True)
+        else np
+    )
+    wide = xp.asarray(value)
+    if wide.dtype.itemsize < 4:  # so that the bounds fit
+        wide = wide.astype(xp.float32)
+    valid = (
+        (wide >= max(low, 0) if wide.dtype.kind == "u" else wide >= low)
+        & (wide <= high)
+        & (wide == xp.floor(wide))
+    )
+    if xp is np:
+        reject(name, np.asarray(value), ~valid & counted, advice)
+    return xp.where(valid, xp.where(valid, wide, 0).astype(xp.int32), low - 1)
+
+
+def sequence_lengths(lengths: Any, batch: tuple[int, ...], steps: int) -> Any:
+    """`lengths` as int32 of shape `batch`; every sequence is `steps` long if it is None."""
+    if lengths is None:
+        return (
+            jnp.full(batch, steps, jnp.int32)
+            if any(map(jax.export.is_symbolic_dim, (*batch, steps)))
+            else np.full(batch, steps, np.int32)
+        )
+    lengths = numbers("lengths", lengths)
+    expect_shape(
+        "lengths",
+        lengths,
+        batch,
+        "one length for each padded sequence. Sequences that were concatenated must be split "
+        "first, as by np.split(x, np.cumsum(lengths)[:-1]); a model takes the resulting list.",
+    )
+    advice = f"a length must be a whole number from 0 to the {steps} steps given."
+    return whole_numbers("lengths", lengths, 0, steps, advice)
+
+
+def within(lengths: Any, steps: int) -> Any:
+    """`[..., T]`: true before each sequence's end."""
+    xp = jnp if is_traced(lengths) else np
+    return (
+        xp.expand_dims(xp.arange(steps), tuple(range(lengths.ndim)))
+        < xp.asarray(lengths)[..., None]
+    )
+
+
+def path_states(states: Any, lengths: Any, steps: int, num_states: int) -> Any:
+    """A given path as int32 `[..., T]`."""
+    states = numbers("states", states)
+    expect_shape("states", states, (*lengths.shape, steps), "one state for each step.")
+    advice = f"a state must be a whole number from 0 to {num_states - 1}, or -1 for no path."
+    return whole_numbers("states", states, -1, num_states - 1, advice, within(lengths, steps))

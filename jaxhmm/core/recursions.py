@@ -1,0 +1,118 @@
+"""The two recursions behind every operation: a sweep along the trellis, and a traceback.
+
+Forward, backward and Viterbi are one sweep, run in different semirings and directions. Arrays
+are `[T, K]` for one sequence; a schedule may append an axis of lanes to each.
+"""
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxhmm.core.semirings import Semiring
+from jaxhmm.core.structures import Structure
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Trellis:
+    """The weights of one sequence's paths."""
+
+    initial: Array  # [K]
+    transition: Structure  # if `varying`, its leaves are [T, ...]: the moves into each step
+    emission: Array  # [T, K]
+    final: Array  # [K]
+    active: Array  # [T, 1]: true on one run of steps, false on the padding around it
+    varying: bool = field(default=False, metadata={"static": True})
+    unroll: int = field(default=1, metadata={"static": True})
+
+    def head(self, steps: int) -> "Trellis":
+        """The first `steps` steps."""
+        moves = jax.tree.map(lambda x: x[:steps] if self.varying else x, self.transition)
+        emission, active = self.emission[:steps], self.active[:steps]
+        return replace(self, transition=moves, emission=emission, active=active)
+
+
+class Sweep(NamedTuple):
+    """Messages, each relative to the total of the one before, so that none grows with T."""
+
+    predicted: Array  # [T, K]: before the step's emission
+    messages: Array  # [T, K]: after it
+    totals: Array  # [T, 1]: each message's sum
+    last: Array  # [K]: the message at the last active step
+
+
+def delay(x: Array, entering: Array, *, reverse: bool = False) -> Array:
+    """Give each step the value of the step before it; the first gets `entering`."""
+    return jnp.concatenate([x[1:], entering[None]] if reverse else [entering[None], x[:-1]])
+
+
+def linked(active: Array, *, reverse: bool = False) -> Array:
+    """Whether the step before each step is active."""
+    return delay(active, jnp.zeros_like(active[0]), reverse=reverse)
+
+
+def _moves(trellis: Trellis, reverse: bool) -> tuple[Structure | None, Structure | None]:
+    """The moves that reach each step in one direction, as (shared by all steps, per step)."""
+    moves = trellis.transition
+    if not trellis.varying:
+        return (moves.transposed() if reverse else moves), None
+    if reverse:
+        moves = jax.tree.map(lambda x: jnp.roll(x, -1, 0), jax.vmap(type(moves).transposed)(moves))
+    return None, moves
+
+
+def sweep(ring: Semiring, trellis: Trellis, *, reverse: bool = False) -> Sweep:
+    """Pass messages from the first step to the last or, in reverse, from the last to the first."""
+    shared, per_step = _moves(trellis, reverse)
+    start = trellis.final if reverse else trellis.initial
+
+    # Recomputing the step keeps its [K, K] terms out of what reverse-mode autodiff stores.
+    @jax.checkpoint
+    def step(previous: Array, inputs: tuple) -> tuple[Array, tuple[Array, Array, Array]]:
+        emission, active, follows, moves = inputs
+        total = ring.sum(previous)
+        moved = ring.divide((shared or moves).propagate(ring, previous), total)
+        predicted = jnp.where(follows, moved, start)
+        message = jnp.where(active, ring.times(predicted, emission), previous)
+        return message, (predicted, message, total)
+
+    last, (predicted, messages, earlier_totals) = lax.scan(
+        step,
+        ring.times(start, trellis.emission[0]),  # only its type matters: no step follows it
+        (trellis.emission, trellis.active, linked(trellis.active, reverse=reverse), per_step),
+        reverse=reverse,
+        unroll=trellis.unroll,
+    )
+    # Summing a message one step late lets XLA compute it once rather than once per consumer.
+    totals = delay(earlier_totals, ring.sum(last), reverse=not reverse)
+    return Sweep(predicted, messages, totals, last)
+
+
+def _argmax(scores: Array) -> Array:
+    if scores.ndim > 1 or len(scores) <= 16:
+        return lax.argmax(scores, 0, jnp.int32)
+    # Along a vector, XLA runs these two plain reductions four times as fast as its argmax.
+    states = jnp.arange(len(scores), dtype=jnp.int32)
+    return jnp.where(scores == scores.max(), states, len(scores) - 1).min()
+
+
+def traceback(trellis: Trellis, best: Sweep) -> Array:
+    """The best path `[T]`, from a forward sweep in max-plus.
+
+    The sweep keeps no back-pointers: finding all K at every step costs K², while the one that
+    the path follows costs K here.
+    """
+    shared, per_step = _moves(trellis, reverse=True)
+    end = _argmax(best.last + trellis.final)
+
+    def step(following: Array, inputs: tuple) -> tuple[Array, Array]:
+        message, continues, moves = inputs
+        state = _argmax(message + (shared or moves).row(following))
+        state = jnp.where(continues[0], state, end)
+        return state, state
+
+    inputs = best.messages, linked(trellis.active, reverse=True), per_step
+    return lax.scan(step, end, inputs, reverse=True, unroll=trellis.unroll)[1]

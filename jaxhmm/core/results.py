@@ -1,0 +1,86 @@
+"""What the operations return: small immutable pytrees.
+
+Leading axes `...` are the batch. When a model is given a list of sequences, each field with a
+time axis is a list of NumPy arrays instead.
+"""
+
+from typing import NamedTuple
+
+import jax
+from jax import Array
+
+
+class Path(NamedTuple):
+    """The most probable path."""
+
+    states: Array
+    """`[..., T]`; -1 in padding, and throughout an impossible sequence."""
+    log_prob: Array
+    """`[...]`: the log of the joint probability of this path and the observations."""
+
+
+class Forward(NamedTuple):
+    """The forward pass."""
+
+    log_likelihood: Array
+    """`[...]`: log P(x)."""
+    probs: Array
+    """`[..., T, K]`: P(state t = k | x up to t); 0 in padding."""
+    log_table: Array
+    """`[..., T, K]`: log P(x up to t, state t = k); -inf in padding."""
+
+
+class Backward(NamedTuple):
+    """The backward pass."""
+
+    log_likelihood: Array
+    """`[...]`: log P(x)."""
+    log_table: Array
+    """`[..., T, K]`: log P(x after t, and the end | state t = k); -inf in padding."""
+
+
+class Posterior(NamedTuple):
+    """Each step's state, given the whole sequence."""
+
+    log_likelihood: Array
+    """`[...]`: log P(x)."""
+    probs: Array
+    """`[..., T, K]`: P(state t = k | x); 0 in padding, and throughout an impossible sequence."""
+
+    @property
+    def states(self) -> Array:
+        """`[..., T]`: the most probable state at each step, or -1 where there is none.
+
+        Unlike the Viterbi path, this sequence may hold moves that the model forbids.
+        """
+        return jax.tree.map(_most_probable, self.probs)
+
+
+def _most_probable(probs: Array) -> Array:
+    xp = probs.__array_namespace__()
+    return xp.where(probs.max(-1) > 0, probs.argmax(-1), -1).astype(xp.int32)
+
+
+class Counts(NamedTuple):
+    """How often each weight is expected to be used: the log-likelihood's gradient in its log."""
+
+    log_likelihood: Array
+    """`[...]`: log P(x)."""
+    initial: Array
+    """`[..., K]`: starts in each state."""
+    transition: Array
+    """`[..., K, K]`: moves from row to column."""
+    emission: Array
+    """`[..., T, K]`: visits to each state at each step, which is the posterior."""
+    final: Array
+    """`[..., K]`: ends in each state."""
+
+
+class Table(NamedTuple):
+    """A table of logarithms, with the weight of the whole sequence."""
+
+    log_weight: Array
+    log_table: Array
+
+
+PER_STEP_FIELDS = frozenset({"states", "probs", "log_table", "emission"})

@@ -1,0 +1,148 @@
+"""Cut sequences into windows, solve a tile of windows side by side, and join the answers.
+
+A window owns `chunk` steps and also reads a margin on each side. Chains forget their start, so
+past the margin its messages are usually the true ones; where two windows overlap we check that
+they are. A sequence that is not cut is one window with no margins.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxhmm.core.problem import Outcome, Problem
+from jaxhmm.core.recursions import Trellis
+from jaxhmm.core.semirings import Semiring
+from jaxhmm.core.tasks import Answer, Span, Task
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One way to run a task."""
+
+    ring: Semiring
+    chunk: int  # steps that each window owns
+    run_in: int = 0
+    run_out: int = 0
+    lanes: int | None = None  # windows in a tile; None takes them all, and keeps a batch sharded
+    lanes_last: bool = False  # whether vector units run across windows rather than states
+    unroll: int = 1
+    coarse: "Plan | None" = None  # the plan for the chain of transfer matrices, if it uses them
+
+    @property
+    def speculative(self) -> bool:
+        """Whether it guesses the messages at the seams."""
+        return self.run_in > 0 and self.coarse is None
+
+    def windows(self, steps: int) -> int:
+        return -(-steps // self.chunk)
+
+
+class Edges(NamedTuple):
+    """Log messages `[B, windows, K]` for the step before each window, and for its last step."""
+
+    before: Array
+    after: Array
+
+
+class Verdict(NamedTuple):
+    """Which sequences `[B]` have passed each check."""
+
+    sound: Array  # nothing was lost to underflow
+    joined: Array  # all their windows agree at the seams
+
+
+def solve_tile(
+    task: Task, plan: Plan, problem: Problem, ids: Array | None, edges: Edges | None = None
+) -> Answer:
+    """Solve the windows numbered `ids`, sequence by sequence, or else all of them.
+
+    Each array of the answer has the windows as its first axis.
+    """
+    logs = _load(plan, problem.flattened(), ids, edges)
+    span = Span(plan.run_in, plan.run_in + plan.chunk)
+
+    def solve(logs: Trellis) -> Answer:
+        answer = task.run(plan.ring, logs, span)
+        steps = jax.tree.map(lambda x: x[span.start : span.stop], answer.steps)
+        return answer._replace(steps=steps, seams=answer.seams if plan.speculative else ())
+
+    if plan.lanes_last:
+        return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), solve(logs))
+    axes = Trellis(0, 1 if logs.varying else None, 1, 0, 1, logs.varying, logs.unroll)  # type: ignore[arg-type]
+    return jax.vmap(solve, (axes,))(logs)
+
+
+def _load(plan: Plan, problem: Problem, ids: Array | None, edges: Edges | None) -> Trellis:
+    """Each window as a small problem of its own: `[N, K, lanes]`, or else `[N, lanes, K]`."""
+    windows = plan.windows(problem.num_steps)
+    offsets = jnp.arange(-plan.run_in, plan.chunk + plan.run_out)
+
+    def per_window(x: Array) -> Array:  # [B, windows, ...] -> [lanes, ...]
+        x = x.reshape(-1, *x.shape[2:])
+        return x if ids is None else x[ids]
+
+    grid = problem.num_sequences, windows
+    lengths = per_window(jnp.broadcast_to(problem.lengths[:, None], grid))
+    starts = per_window(jnp.broadcast_to(plan.chunk * jnp.arange(windows), grid))
+
+    def cut(x: Array) -> Array:  # [B, T, ...] -> [lanes, N, ...]
+        if offsets.size == problem.num_steps == plan.chunk:
+            return x if ids is None else x.at[ids].get(mode="clip", wrap_negative_indices=False)
+        if ids is None:
+            return per_window(jnp.take(x, starts[:windows, None] + offsets[None], 1, mode="clip"))
+        steps = ids[:, None] // windows, starts[:, None] + offsets[None]
+        return x.at[steps].get(mode="clip", wrap_negative_indices=False)
+
+    def by_step(x: Array) -> Array:
+        if plan.lanes_last:  # XLA transposes a matrix far faster than three axes
+            return x.reshape(len(x), -1).T.reshape(*x.shape[1:], len(x))
+        return x.swapaxes(0, 1)
+
+    def edge(holds_end: Array, weights: Array, message: Array) -> Array:
+        chosen = jnp.where(holds_end[:, None], weights[None], message)
+        return chosen.T if plan.lanes_last else chosen
+
+    emission = cut(problem.observations)
+    emission = by_step(emission if problem.emit is None else problem.emit(emission))
+    if plan.coarse:  # the message for the step before a window already holds its emission
+        emission = emission.at[0].set(0)
+    before, after = map(per_window, edges) if edges else jnp.zeros(2, emission.dtype)
+    times = offsets[:, None] + starts[None]
+    active = (times >= 0) & (times < lengths[None])
+    moves = problem.transition
+    return Trellis(
+        edge(times[0] <= 0, problem.log_initial, before),
+        jax.tree.map(lambda x: by_step(cut(x)), moves) if problem.varying else moves,
+        emission,
+        edge(times[-1] >= lengths - 1, problem.log_final, after),
+        jnp.expand_dims(active, 1 if plan.lanes_last else 2),
+        problem.varying,
+        plan.unroll,
+    )
+
+
+def join(plan: Plan, answer: Answer, lengths: Any, steps: int) -> tuple[Outcome, Verdict]:
+    """Put together the answers for all windows of some sequences, in NumPy or in JAX."""
+    xp, size, windows = answer.log_weight.__array_namespace__(), len(lengths), plan.windows(steps)
+    answer = jax.tree.map(lambda x: x.reshape(size, windows, *x.shape[1:]), answer)
+    outcome = Outcome(
+        answer.log_weight.sum(1),
+        jax.tree.map(
+            lambda x: x.reshape(size, windows * plan.chunk, *x.shape[3:])[:, :steps], answer.steps
+        ),
+        jax.tree.map(lambda x: x.sum(1), answer.sums),
+    )
+    passed = xp.ones_like(lengths, dtype=bool)
+    sound = ~xp.isnan(outcome.log_weight) if plan.ring.underflows else passed
+    unused = plan.chunk * xp.arange(1, windows)[None] >= lengths[:, None]
+    rounding = float(xp.finfo(answer.log_weight.dtype).eps)
+    for seam in answer.seams:
+        seam = seam.astype(answer.log_weight.dtype)
+        ours, theirs = seam[:, 1:, 0], seam[:, :-1, 1]
+        # Two runs that have forgotten their starts still differ by accumulated rounding.
+        close = abs(ours - theirs) < rounding * (64 + 8 * abs(ours))
+        passed = passed & ((close | (ours == theirs)).all(2) | unused).all(1)
+    return outcome, Verdict(sound, passed)

@@ -1,0 +1,1 @@
+"""From what users hold to arrays: symbols, missing values, ragged batches and parameters."""

@@ -1,0 +1,120 @@
+"""Symbols and their integer codes."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxhmm.data.values import as_array, is_missing
+
+
+def _fold(token: Any) -> Any:
+    return token.casefold() if isinstance(token, str) else token
+
+
+@dataclass(frozen=True)
+class Alphabet:
+    """Codes 0 to Q-1 are the symbols, Q is a missing value, and Q+1 is anything else."""
+
+    symbols: tuple[Hashable, ...]
+    missing: tuple[Hashable, ...] = ()
+
+    def __post_init__(self) -> None:
+        if shared := set(self.symbols) & set(self.missing):
+            raise ValueError(f"{shared.pop()!r} is in both symbols and missing; keep it in one.")
+
+    def __hash__(self) -> int:
+        # Every call of a compiled function hashes this, and a vocabulary can be long.
+        return hash((len(self.symbols), self.symbols[:8], self.missing))
+
+    @property
+    def missing_code(self) -> int:
+        return len(self.symbols)
+
+    @property
+    def unknown_code(self) -> int:
+        return len(self.symbols) + 1
+
+    @cached_property
+    def of_characters(self) -> bool:
+        """Whether a string is a sequence of symbols rather than one of them."""
+        return all(isinstance(symbol, str) and len(symbol) == 1 for symbol in self.symbols)
+
+    @cached_property
+    def numbers(self) -> np.ndarray:
+        """The number that stands for each symbol: itself if all are numbers, or else its index."""
+        if all(isinstance(symbol, Real) for symbol in self.symbols):
+            return np.array(self.symbols) * 1
+        return np.arange(len(self.symbols))
+
+    @cached_property
+    def _codes(self) -> dict[Hashable, int]:
+        codes = {number: code for code, number in enumerate(self.numbers.tolist())}
+        codes |= {symbol: code for code, symbol in enumerate(self.symbols)}
+        return codes | dict.fromkeys(self.missing, self.missing_code)
+
+    @cached_property
+    def _folded_codes(self) -> dict[Hashable, int]:
+        folded = {_fold(token): code for token, code in self._codes.items()}
+        unambiguous = all(folded[_fold(token)] == code for token, code in self._codes.items())
+        return folded if unambiguous else {}
+
+    @cached_property
+    def _number_codes(self) -> tuple[np.ndarray, np.ndarray]:
+        pairs = sorted((n, code) for n, code in self._codes.items() if isinstance(n, Real))
+        return np.array([n for n, _ in pairs]), np.array([code for _, code in pairs], np.int32)
+
+    def code(self, token: Any) -> int:
+        if is_missing(token):
+            return self.missing_code
+        token = token.decode("ascii") if isinstance(token, bytes) else token
+        if not isinstance(token, Hashable):
+            return self.unknown_code
+        exact = self._codes.get(token)
+        return self._folded_codes.get(_fold(token), self.unknown_code) if exact is None else exact
+
+    def encode(self, data: Any) -> Any:
+        """The codes of a string, or of an array of tokens or numbers."""
+        if isinstance(data, jax.Array):
+            return self._encode_numbers(jnp, data)
+        dtype = np.dtype(np.uint8 if self.unknown_code < 256 else np.uint32)
+        if isinstance(data, str):
+            text = data.translate(_CharacterCodes(self))
+            codec = "latin-1" if dtype == np.uint8 else "utf-32-le"
+            return np.frombuffer(text.encode(codec, "surrogatepass"), dtype)
+        array = as_array(data)
+        if array.dtype.kind in "biuf":
+            return self._encode_numbers(np, array).astype(dtype)
+        return np.fromiter(map(self.code, array.flat), dtype, array.size).reshape(array.shape)
+
+    def _encode_numbers(self, xp: Any, x: Any) -> Any:
+        numbers, codes = self._number_codes
+        is_float = jnp.issubdtype(x.dtype, jnp.floating)
+        if x.dtype.itemsize < 4:  # so that every number fits
+            x = x.astype(xp.float32 if is_float else xp.int32)
+        if np.array_equal(numbers, codes):
+            known = (x >= 0) & (x < len(codes)) & (x == xp.floor(x) if is_float else True)
+            found = xp.where(known, x, self.unknown_code).astype(xp.int32)
+        else:
+            fits = np.full(len(numbers), True) if is_float else numbers.astype(x.dtype) == numbers
+            numbers, codes = xp.asarray(numbers[fits].astype(x.dtype)), xp.asarray(codes[fits])
+            if not len(numbers):
+                return xp.full(x.shape, self.unknown_code)
+            place = xp.minimum(xp.searchsorted(numbers, x), len(numbers) - 1)
+            found = xp.where(numbers[place] == x, codes[place], self.unknown_code)
+        return xp.where(xp.isnan(x), self.missing_code, found) if is_float else found
+
+
+class _CharacterCodes(dict):
+    """A table for `str.translate` that looks each character up once."""
+
+    def __init__(self, alphabet: Alphabet) -> None:
+        self.alphabet = alphabet
+
+    def __missing__(self, point: int) -> int:
+        return self.setdefault(point, self.alphabet.code(chr(point)))

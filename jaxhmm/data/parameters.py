@@ -1,0 +1,76 @@
+"""Check natural parameters, and turn them into the unconstrained leaves that models store."""
+
+from types import ModuleType
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxhmm.core import checks
+from jaxhmm.core.problem import is_traced
+from jaxhmm.core.semirings import LogSumExp
+
+ROW_SUM_TOLERANCE = 0.01  # books print rounded tables
+
+
+def namespace(*values: Any) -> ModuleType:
+    """NumPy for concrete values, so that they are checked and transformed in float64."""
+    return jnp if is_traced(values) else np
+
+
+def read(name: str, value: Any) -> Any:
+    """A parameter as finite floating-point numbers."""
+    value = checks.numbers(name, value)
+    value = value.astype(checks.default_float()) if is_traced(value) else np.array(value, float)
+    return require(name, value, namespace(value).isfinite(value), "it must be finite.")
+
+
+def require(name: str, values: Any, holds: Any, advice: str) -> Any:
+    """Raise where a condition on concrete values fails; if they are traced, put NaN there."""
+    if is_traced(holds):
+        return jnp.where(holds, values, jnp.nan)
+    checks.reject(name, values, ~holds, advice)
+    return values
+
+
+def leaf(name: str, values: Any) -> Array:
+    return jax.device_put(checks.cast(name, values, checks.default_float()))
+
+
+def probabilities(name: str, value: Any) -> Any:
+    values = read(name, value)
+    return require(name, values, values >= 0, "a probability cannot be negative.")
+
+
+def log_rows(name: str, probs: Any) -> Any:
+    """The logs of distributions that lie along the last axis, each normalised."""
+    xp, sums = namespace(probs), probs.sum(-1)
+    advice = f"it must be within {ROW_SUM_TOLERANCE} of 1. Divide each distribution by its sum."
+    sums = require(f"the sum of {name}", sums, abs(sums - 1) <= ROW_SUM_TOLERANCE + 1e-6, advice)
+    # Keeping zeros out of the logarithm keeps NaN out of its gradient.
+    logs = xp.where(probs == 0, -xp.inf, xp.log(xp.where(probs == 0, 1, probs)))
+    return logs - xp.log(sums)[..., None]
+
+
+def log_softmax(logits: Array) -> Array:
+    """Normalise along the last axis; unlike JAX's, its derivatives are finite at -inf."""
+    return logits - LogSumExp().sum(logits, -1)
+
+
+def distinct(name: str, labels: Any, count: int, of: str) -> tuple:
+    """Names of states or symbols, as a tuple of plain Python values."""
+    if isinstance(labels, set | frozenset):
+        raise TypeError(f"{name} is a set, which has no order; give a list.")
+    labels = labels.decode("ascii") if isinstance(labels, bytes) else labels
+    labels = tuple(labels.tolist() if hasattr(labels, "tolist") else labels)
+    labels = tuple(x.item() if isinstance(x, np.generic) else x for x in labels)
+    if len(labels) != count:
+        raise ValueError(f"{name} has {len(labels)} entries, but there are {count} {of}.")
+    seen: set = set()
+    for label in labels:
+        if label is None or label in seen:
+            raise ValueError(f"{name} holds {label!r}; each must be distinct, and none None.")
+        seen.add(label)
+    return labels

@@ -1,0 +1,39 @@
+"""Python, NumPy and pandas values as NumPy arrays, with one notion of a missing value."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from jaxhmm.core import checks
+
+
+def is_missing(value: Any) -> bool:
+    """Whether it is None, NaN or pandas' NA."""
+    if value is None or value is getattr(sys.modules.get("pandas"), "NA", None):
+        return True
+    return isinstance(value, float | np.floating) and bool(np.isnan(value))
+
+
+def as_array(data: Any) -> np.ndarray:
+    """A numeric array if the data is all numbers, or else an array of the objects as given."""
+    if isinstance(data, np.ma.MaskedArray):
+        return data.astype(float if data.dtype.kind in "biuf" else object).filled(np.nan)
+    array = np.asarray(data)
+    # NumPy would turn a list that mixes text and NaN into text.
+    return array if array.dtype.kind not in "US" else np.asarray(data, dtype=object)
+
+
+def as_floats(data: Any) -> np.ndarray:
+    """In JAX's precision, with NaN for what is missing and infinity for what is no number."""
+    array = as_array(data)
+    if array.dtype == object:
+        array = np.vectorize(_as_float, otypes=[float])(array)
+    with np.errstate(over="ignore"):
+        return checks.numbers("data", array).astype(checks.default_float(), copy=False)
+
+
+def _as_float(value: Any) -> float:
+    if is_missing(value):
+        return np.nan
+    return float(value) if hasattr(value, "__float__") else np.inf
