@@ -47,7 +47,9 @@ def test_tables_and_posteriors(run, kind):
             continue
         right = oracles.by_recursion(*sequence)
         for name, table in tables.items():
-            assert_allclose(table[row, :length], getattr(right, name), rtol=2e-6, atol=5e-4)
+            # A state that trails for good is rounded at its own magnitude on each step.
+            drift = 2 * np.sqrt(length) * np.finfo(np.float32).eps
+            assert_allclose(table[row, :length], getattr(right, name), rtol=drift, atol=5e-4)
         for result in forward, backward, smoothed:
             assert_allclose(result.log_likelihood[row], right.log_likelihood, rtol=1e-6, atol=5e-4)
         assert_allclose(filtered[row, :length], right.filtered, atol=1e-4)

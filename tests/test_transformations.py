@@ -28,7 +28,9 @@ OUTPUTS = {
 
 def scalar_function(name, method="auto"):
     """A scalar made from one output, as a function of a small change to every weight."""
-    initial, transition, emission, lengths, final = chains.problem("left-to-right", 0, 4, 5, 3, float)
+    initial, transition, emission, lengths, final = chains.problem(
+        "left-to-right", 0, 4, 5, 3, float
+    )
     emission[0, 2, 0] = final[0] = -np.inf
     rng = np.random.default_rng(0)
     weights = initial, transition, emission, final
@@ -58,7 +60,11 @@ def test_first_derivatives(name, x64):
 
 @pytest.mark.parametrize(
     ("name", "method"),
-    [*(("log_likelihood", method) for method in METHODS), ("posterior", "auto"), ("viterbi", "auto")],
+    [
+        *(("log_likelihood", method) for method in METHODS),
+        ("posterior", "auto"),
+        ("viterbi", "auto"),
+    ],
 )
 def test_second_derivatives(name, method, x64):
     function, zero = scalar_function(name, method), np.zeros(3)
@@ -81,7 +87,9 @@ def test_viterbi_gradient_counts_the_path():
     states = np.asarray(jaxhmm.viterbi(initial, transition, emission[0]).states)
     visits = np.eye(3)[states]
     gradients = jax.grad(OUTPUTS["viterbi"], (0, 1, 2))(initial, transition, emission[0])
-    for found, right in zip(gradients, (visits[0], visits[:-1].T @ visits[1:], visits), strict=True):
+    for found, right in zip(
+        gradients, (visits[0], visits[:-1].T @ visits[1:], visits), strict=True
+    ):
         assert_array_equal(found, right)
 
 

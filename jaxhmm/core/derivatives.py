@@ -4,7 +4,6 @@ from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxhmm.core import schedules
@@ -36,8 +35,11 @@ def _jvp(task: Task, method: Method, primals: tuple, tangents: tuple) -> tuple[O
 
     if task is VITERBI:  # the best path stays the best under a small change
         best = solve(VITERBI, method, problem)
-        _, slope = jax.jvp(lambda p: path_score(p, best.steps), (problem,), (change,))
-        return best, Outcome(slope, np.zeros(best.steps.shape, jax.dtypes.float0), ())
+
+        def rescored(problem: Problem) -> Outcome:
+            return best._replace(log_weight=path_score(problem, best.steps))
+
+        return best, jax.jvp(rescored, (problem,), (change,))[1]
 
     # The gradient of the log-likelihood in each log-weight is how often that weight is used.
     counts = expected_counts(problem, method)

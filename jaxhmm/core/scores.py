@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxhmm.core.problem import Problem
+from jaxhmm.core.summation import accurate_sum
 
 
 @jax.jit
@@ -20,7 +21,7 @@ def path_score(problem: Problem, states: Array) -> Array:
         + jnp.take_along_axis(log_emission, known[..., None], -1)[..., 0]
         + jnp.where(steps == problem.lengths[..., None] - 1, problem.log_final[known], 0)
     )
-    score = jnp.where(active, terms, 0).sum(-1)
+    score = accurate_sum(jnp.where(active, terms, 0), -1)
     impossible = (active & (states == -1)).any(-1) | (score == -jnp.inf)
     bad_step = ~(log_emission < jnp.inf).all(-1) | (states < -1) | (states >= problem.num_states)
     valid = problem.valid() & ~(active & bad_step).any(-1)

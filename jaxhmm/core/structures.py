@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxhmm.core.semirings import Semiring, with_lanes
+from jaxhmm.core.summation import accurate_sum
 
 
 class Structure(ABC):
@@ -97,4 +98,4 @@ def _sum_over_steps(ring: Semiring, term: Callable[..., Array], *factors: Array)
 
     steps = [in_runs(factor) for factor in factors]
     nothing = 0 * jax.vmap(term)(*(step[0] for step in steps))
-    return lax.scan(accumulate, nothing, steps)[0].sum(0)
+    return accurate_sum(lax.scan(accumulate, nothing, steps)[0], 0)

@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxhmm.core.recursions import Sweep, Trellis, delay, linked, sweep, traceback
 from jaxhmm.core.semirings import Semiring, with_lanes
+from jaxhmm.core.summation import accurate_sum
 from jaxhmm.core.underflow import Limits, guarded_sweep
 
 
@@ -70,7 +71,7 @@ def _log_weight(
         limits = Limits.of(trellis)
         share = jnp.where(closing < jnp.inf, closing / limits.ends[None], 0)
         terms = jnp.where(doubt <= limits.negligible * jnp.where(stops, share, 1), terms, jnp.nan)
-    return jnp.where(owned, terms, 0).sum((0, 1))
+    return accurate_sum(jnp.where(owned, terms, 0)[:, 0], 0)
 
 
 def forward_pass(ring: Semiring, logs: Trellis, span: Span) -> tuple[Answer, Trellis, Sweep]:

@@ -44,7 +44,9 @@ class Categorical(Emission):
         alphabet = Alphabet(parameters.distinct("symbols", labels, size, "columns in probs"))
         missing = missing.decode("ascii") if isinstance(missing, bytes) else missing
         one_token = isinstance(missing, str) and not alphabet.of_characters
-        markers: tuple = tuple(missing) if isinstance(missing, Iterable) and not one_token else (missing,)
+        markers: tuple = (
+            tuple(missing) if isinstance(missing, Iterable) and not one_token else (missing,)
+        )
         self._assign(
             logits=parameters.leaf("probs", parameters.log_rows("probs", table)),
             alphabet=Alphabet(alphabet.symbols, markers),

@@ -11,10 +11,8 @@ from jaxhmm.core.problem import Problem
 
 def batch_spec(problem: Problem) -> PartitionSpec | None:
     """How the batch axes lie over the explicit axes of a mesh, if there are any."""
-    sharding = jax.typeof(problem.observations).sharding
-    if not sharding.mesh.explicit_axes:
-        return None
-    return PartitionSpec(*sharding.spec[: problem.lengths.ndim])
+    spec = jax.typeof(problem.observations).sharding.spec
+    return PartitionSpec(*spec[: problem.lengths.ndim]) if any(spec) else None
 
 
 def per_shard(function: Callable[..., Any], problem: Problem, *per_sequence: Any) -> Any:
@@ -22,7 +20,8 @@ def per_shard(function: Callable[..., Any], problem: Problem, *per_sequence: Any
     batch = batch_spec(problem)
     if batch is None:
         return function(problem, *per_sequence)
-    mesh = jax.typeof(problem.observations).sharding.mesh
+    sharding = jax.typeof(problem.observations).sharding
+    mesh, names = sharding.mesh, set(jax.tree.leaves(tuple(sharding.spec)))
     spec = problem.map_sequences(lambda _: batch, lambda _: PartitionSpec())
     specs = (spec, *(batch for _ in per_sequence))
     arguments = jax.tree.map(
@@ -30,9 +29,9 @@ def per_shard(function: Callable[..., Any], problem: Problem, *per_sequence: Any
         (problem, *per_sequence),
         specs,
     )
-    return jax.shard_map(
-        function, mesh=mesh, in_specs=specs, out_specs=batch, axis_names=set(mesh.explicit_axes)
-    )(*arguments)
+    return jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=batch, axis_names=names)(
+        *arguments
+    )
 
 
 def may_be_partitioned() -> bool:

@@ -17,6 +17,7 @@ from jaxhmm.core.schedules import tiles
 from jaxhmm.core.schedules.windows import Edges, Plan
 from jaxhmm.core.semirings import Semiring, with_lanes
 from jaxhmm.core.structures import Dense
+from jaxhmm.core.summation import accurate_sum
 from jaxhmm.core.tasks import LIKELIHOOD, VITERBI, Answer, Span, Task, forward_pass, lift
 
 
@@ -39,8 +40,8 @@ def _transfer_matrix(ring: Semiring, logs: Trellis, span: Span) -> Answer:
     totals, last = jax.vmap(cross)(jnp.arange(len(logs.initial)))
     # Rows differ by far less than their totals, so take out what they share before summing.
     shared = totals.max(0, keepdims=True)
-    matrix = ring.divide(totals, shared).sum(1) + last
-    return Answer(jnp.where(owned, shared[0] + offset, 0).sum((0, 1)), sums=matrix)
+    matrix = accurate_sum(ring.divide(totals, shared), 1) + last
+    return Answer(accurate_sum(jnp.where(owned, shared[0] + offset, 0)[:, 0], 0), sums=matrix)
 
 
 def _messages(ring: Semiring, logs: Trellis, span: Span) -> Answer:
@@ -77,7 +78,7 @@ def solve(task: Task, plan: Plan, problem: Problem) -> Outcome:
     )
     inner = task if task is LIKELIHOOD else _PATH if task in (VITERBI, _PATH) else _MESSAGES
     outcome = solve(inner, plan.coarse, coarse)
-    log_weight = outcome.log_weight + crossing.log_weight.reshape(size, -1).sum(1)
+    log_weight = outcome.log_weight + accurate_sum(crossing.log_weight.reshape(size, -1), 1)
     if task is not LIKELIHOOD:
         forward, backward = outcome.steps
         outcome, _ = tiles.attempt(task, plan, problem, Edges(jnp.roll(forward, 1, 1), backward))

@@ -15,6 +15,7 @@ from jax import Array
 from jaxhmm.core.problem import Outcome, Problem
 from jaxhmm.core.recursions import Trellis
 from jaxhmm.core.semirings import Semiring
+from jaxhmm.core.summation import accurate_sum
 from jaxhmm.core.tasks import Answer, Span, Task
 
 
@@ -129,11 +130,11 @@ def join(plan: Plan, answer: Answer, lengths: Any, steps: int) -> tuple[Outcome,
     xp, size, windows = answer.log_weight.__array_namespace__(), len(lengths), plan.windows(steps)
     answer = jax.tree.map(lambda x: x.reshape(size, windows, *x.shape[1:]), answer)
     outcome = Outcome(
-        answer.log_weight.sum(1),
+        accurate_sum(answer.log_weight, 1),
         jax.tree.map(
             lambda x: x.reshape(size, windows * plan.chunk, *x.shape[3:])[:, :steps], answer.steps
         ),
-        jax.tree.map(lambda x: x.sum(1), answer.sums),
+        jax.tree.map(lambda x: accurate_sum(x, 1) if windows > 1 else x[:, 0], answer.sums),
     )
     passed = xp.ones_like(lengths, dtype=bool)
     sound = ~xp.isnan(outcome.log_weight) if plan.ring.underflows else passed

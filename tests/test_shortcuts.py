@@ -1,0 +1,54 @@
+"""The fast plans hold where they should, so that falling back does not hide a fault in them."""
+
+import chains
+import jax
+import numpy as np
+import oracles
+import pytest
+
+import jaxhmm
+from jaxhmm.core.schedules import threads
+
+
+@pytest.fixture
+def attempts(monkeypatch):
+    """Each plan that is tried, and the sequences that it is tried on."""
+    tried, attempt = [], threads._attempt
+
+    def record(task, plan, problem, rows):
+        tried.append((plan, rows.tolist()))
+        return attempt(task, plan, problem, rows)
+
+    monkeypatch.setattr(threads, "_attempt", record)
+    return tried
+
+
+def on_cpu(function, *arguments):
+    with jax.default_device(jax.devices("cpu")[0]):
+        return function(*arguments)
+
+
+@pytest.mark.parametrize("shape", [(1, 9001, 4), (1, 2003, 40), (70, 50, 13)], ids=str)
+def test_the_first_plan_holds_for_usual_chains(attempts, shape):
+    for kind in "dense", "fitted":
+        attempts.clear()
+        chains.check_main_operations(on_cpu, chains.problem(kind, 0, *shape), oracles.by_recursion)
+        assert [plan.ring.underflows for plan, _ in attempts] == [False, True, True]
+        assert all(plan.speculative == (shape[0] == 1) for plan, _ in attempts)
+
+
+def test_only_the_sequence_that_underflows_is_redone(attempts):
+    initial, transition, emission, _, _ = chains.problem("fitted", 0, 1, 50, 3)
+    emission = emission.repeat(20, 0)
+    emission[7, 5] = -np.inf
+    on_cpu(jaxhmm.log_likelihood, initial, transition, emission)
+    assert [rows for _, rows in attempts] == [list(range(20)), [7]]
+
+
+def test_a_sticky_chain_gets_wider_margins(attempts):
+    arguments = chains.problem("sticky", 0, 1, 40_000, 2)
+    arguments[2][...] *= 25
+    on_cpu(jaxhmm.log_likelihood, *arguments)
+    first, second = (plan for plan, _ in attempts)
+    assert second.run_in > first.run_in > 0
+    chains.check_main_operations(on_cpu, arguments, oracles.by_recursion)
