@@ -29,7 +29,8 @@ class Cell(NamedTuple):
     ratio: float  # the fastest peer's time over that of our plain call
     traced_ratio: float  # the same, for our call under jit and vmap
     over_scan: float  # the slower of those two calls' time over the plain exact scan's
-    first_call: float
+    first_call: float  # the time that the plain call spends compiling
+    traced_first_call: float
 
 
 def measure(operation: str, case: cases.Case, only_right_peers: bool) -> Cell:
@@ -60,14 +61,14 @@ def measure(operation: str, case: cases.Case, only_right_peers: bool) -> Cell:
         seconds = judging.race(calls | peers)
     best = min(peers, key=seconds.__getitem__, default=None)
     theirs, plain, traced = seconds.get(best, np.nan), seconds["jaxhmm"], seconds["jit+vmap"]
-    first = max(first_calls["jaxhmm"] - plain, first_calls["jit+vmap"] - traced)
+    first = first_calls["jaxhmm"] - plain, first_calls["jit+vmap"] - traced
     cell = Cell(
-        operation, theirs / plain, theirs / traced, max(plain, traced) / seconds["scan"], first
+        operation, theirs / plain, theirs / traced, max(plain, traced) / seconds["scan"], *first
     )
     print(
         f"| {' x '.join(map(str, case.log_emission.shape))} | {operation} | {plain * 1e3:.1f} "
         f"| {cell.ratio:.1f} | {cell.traced_ratio:.1f} | {best} | {theirs * 1e3:.1f} "
-        f"| {cell.over_scan:.2f} | {plain / judging.floor(operation, case):.1f} | {first:.1f} "
+        f"| {plain / seconds['scan']:.2f}, {traced / seconds['scan']:.2f} | {plain / judging.floor(operation, case):.1f} | {first[0]:.1f}, {first[1]:.1f} "
         f"| {', '.join(wrong)} |",
         flush=True,
     )
@@ -84,7 +85,8 @@ def summarise(cells: list[Cell]) -> None:
         print(f"| {operation} |", *(f"{geometric_mean(x):.1f} | {min(x):.2f} |" for x in columns))
     print(
         f"\nAt worst {max(cell.over_scan for cell in cells):.2f} times the plain scan's time; "
-        f"longest first call {max(cell.first_call for cell in cells):.1f} s."
+        f"longest first call {max(cell.first_call for cell in cells):.1f} s, "
+        f"or {max(cell.traced_first_call for cell in cells):.1f} s under jit and vmap."
     )
 
 

@@ -9,7 +9,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxhmm.core import checks, operations
-from jaxhmm.core.problem import Problem, is_traced
+from jaxhmm.core.problem import Problem, is_traced, placed
 from jaxhmm.core.schedules import Method
 from jaxhmm.core.structures import Structure
 from jaxhmm.data import ragged
@@ -40,7 +40,7 @@ def run(
 
     def solve(values: Any, lengths: Any, *paths: Any) -> Any:
         emit = Partial(_from_given if isinstance(values, jax.Array) else _from_encoded, emission)
-        problem = Problem(*chain, jax.device_put(values), lengths, emit)
+        problem = Problem(*chain, placed(values), lengths, emit)
         result = operations.run(operation, problem, method, *paths)
         if operations.failed(result):
             _check_observations(emission, items)

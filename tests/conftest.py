@@ -39,7 +39,7 @@ def run(request):
             patch.setattr(plans, "SHORTEST_MARGIN", 12)
             patch.setattr(plans, "WORTH_SHARING", 0)
             patch.setattr(plans, "CACHED_TILE", 0)
-            patch.setattr(plans, "_ideal_lanes", lambda states: 16)
+            patch.setattr(plans, "_ideal_lanes", lambda task, states: 16)
         if request.param == "accelerator":
             patch.setattr(plans, "for_cpu", lambda *given: plans.for_accelerator(*given[:2]))
         yield Schedule(request.param)

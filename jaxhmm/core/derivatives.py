@@ -1,14 +1,15 @@
 """Derivatives of the tasks, so that no tuned schedule is ever differentiated."""
 
+import math
 from functools import partial, reduce
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxhmm.core import schedules
-from jaxhmm.core.problem import Outcome, Problem, is_traced
-from jaxhmm.core.results import Counts
+from jaxhmm.core.problem import Outcome, Problem, end_rows, is_traced
 from jaxhmm.core.schedules import Method
 from jaxhmm.core.scores import path_score
 from jaxhmm.core.tasks import COUNTS, LIKELIHOOD, VITERBI, Task
@@ -41,32 +42,22 @@ def _jvp(task: Task, method: Method, primals: tuple, tangents: tuple) -> tuple[O
 
         return best, jax.jvp(rescored, (problem,), (change,))[1]
 
-    # The gradient of the log-likelihood in each log-weight is how often that weight is used.
-    counts = expected_counts(problem, method)
-    weights = change.log_initial, change.transition, change.observations, change.log_final
-    return Outcome(counts.log_likelihood, (), ()), Outcome(_slope(counts, weights), (), ())
-
-
-def expected_counts(problem: Problem, method: Method) -> Counts:
-    log_likelihood, probs, moves = solve(COUNTS, method, problem)
-    initial, final = _end_counts(problem, probs)
-    return Counts(log_likelihood, initial, moves.matrix, probs, final)
+    used = solve(COUNTS, method, problem)
+    slope = _likelihood_slope(used, problem.lengths, change.log_initial, change.transition, change.observations, change.log_final)
+    return Outcome(used.log_weight, (), ()), Outcome(slope, (), ())
 
 
 @jax.jit
-def _end_counts(problem: Problem, probs: Array) -> tuple[Array, Array]:
-    if not problem.num_steps:
-        return probs.sum(-2), probs.sum(-2)
-    return probs[..., 0, :], problem.last_step(probs)
+def _likelihood_slope(used: Outcome, lengths: Array, *changes: Any) -> Array:
+    """The gradient of the log-likelihood in each log-weight is how often that weight is used."""
 
-
-@jax.jit
-def _slope(counts: Counts, changes: tuple) -> Array:
-    axes = counts.log_likelihood.ndim
-
+    @jax.checkpoint  # so that the mask is never stored
     def inner(count: Array, change: Array) -> Array:
+        flat = (*lengths.shape, math.prod(count.shape[lengths.ndim :]))
+        count, change = count.reshape(flat), jnp.broadcast_to(change, count.shape).reshape(flat)
         # The change may be junk where nothing uses the weight: in padding, or at -inf.
-        change = jnp.where(count == 0, 0, jnp.broadcast_to(change, count.shape))
-        return (count * change).sum(range(axes, count.ndim))
+        return (count * jnp.where(count == 0, 0, change)).sum(-1)
 
-    return reduce(jnp.add, map(inner, jax.tree.leaves(counts[1:]), jax.tree.leaves(changes)))
+    first, last = end_rows(used.steps, lengths)
+    counts = jax.tree.leaves((first, used.sums, used.steps, last))
+    return reduce(jnp.add, map(inner, counts, jax.tree.leaves(changes)))

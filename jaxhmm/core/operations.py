@@ -11,14 +11,13 @@ import numpy as np
 from jax import Array
 
 from jaxhmm.core import tasks
-from jaxhmm.core.derivatives import expected_counts, solve
-from jaxhmm.core.problem import Outcome, Problem, is_traced
-from jaxhmm.core.results import Backward, Forward, Path, Posterior, Table
+from jaxhmm.core.derivatives import solve
+from jaxhmm.core.problem import Outcome, Problem, end_rows, is_traced
+from jaxhmm.core.results import Backward, Counts, Forward, Path, Posterior, Table
 from jaxhmm.core.schedules import Method, devices
 from jaxhmm.core.scores import path_score
 from jaxhmm.core.semirings import LogSumExp, with_lanes
 
-__all__ = ["expected_counts"]
 
 
 class Score(NamedTuple):
@@ -63,6 +62,12 @@ def viterbi(problem: Problem, method: Method) -> Path:
 def posterior(problem: Problem, method: Method) -> Posterior:
     smoothed = solve(tasks.POSTERIOR, method, problem)
     return Posterior(smoothed.log_weight, smoothed.steps)
+
+
+def expected_counts(problem: Problem, method: Method) -> Counts:
+    log_likelihood, probs, moves = solve(tasks.COUNTS, method, problem)
+    initial, final = end_rows(probs, problem.lengths)
+    return Counts(log_likelihood, initial, moves.matrix, probs, final)
 
 
 def viterbi_table(problem: Problem, method: Method) -> Table:

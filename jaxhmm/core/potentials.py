@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxhmm.core import checks, operations
-from jaxhmm.core.problem import Problem, is_traced
+from jaxhmm.core.problem import Problem, is_traced, placed
 from jaxhmm.core.schedules import Method
 from jaxhmm.core.structures import Dense
 
@@ -50,7 +49,7 @@ def call(
         chain["log_initial"],
         Dense(chain["log_transition"]),
         chain.get("log_final", np.zeros(size, dtype)),
-        jax.device_put(checks.cast("log_emission", emission, dtype, lengths)),
+        placed(checks.cast("log_emission", emission, dtype, lengths)),
         lengths,
     )
     paths = [checks.path_states(path, lengths, steps, size) for path in states]

@@ -64,11 +64,6 @@ class Problem:
             valid &= (weights < jnp.inf).all()
         return valid
 
-    def last_step(self, per_step: Array) -> Array:
-        """Each sequence's last row of `per_step` `[..., T, K]`; its first if it is empty."""
-        index = (self.lengths - 1)[..., None, None]
-        return jnp.take_along_axis(per_step, jnp.maximum(index, 0), -2, mode="clip")[..., 0, :]
-
     def flattened(self) -> "Problem":
         """The same problem with exactly one batch axis."""
         size, axes = self.num_sequences, self.lengths.ndim
@@ -82,6 +77,20 @@ class Problem:
         active = with_lanes(self.active(), self.observations.ndim)
         blanked = jnp.where(active, self.observations, jnp.zeros_like(self.observations))
         return replace(self, observations=self.emit(blanked), emit=None)
+
+
+@jax.jit
+def end_rows(per_step: Array, lengths: Array) -> tuple[Array, Array]:
+    """Each sequence's first and last row of `[..., T, K]`, whose padding holds zeros."""
+    if not per_step.shape[-2]:
+        return per_step.sum(-2), per_step.sum(-2)
+    last = jnp.maximum(lengths - 1, 0)[..., None, None]
+    return per_step[..., 0, :], jnp.take_along_axis(per_step, last, -2, mode="clip")[..., 0, :]
+
+
+def placed(x: Any) -> Array:
+    """On a device; under `jit`, a constant becomes a tracer."""
+    return x if isinstance(x, jax.core.Tracer) else jax.device_put(x)
 
 
 def is_traced(tree: Any) -> bool:

@@ -64,16 +64,24 @@ def _moves(trellis: Trellis, reverse: bool) -> tuple[Structure | None, Structure
     return None, moves
 
 
-def sweep(ring: Semiring, trellis: Trellis, *, reverse: bool = False) -> Sweep:
-    """Pass messages from the first step to the last or, in reverse, from the last to the first."""
+def sweep(
+    ring: Semiring, trellis: Trellis, *, reverse: bool = False, peers: str | None = None
+) -> Sweep:
+    """Pass messages from the first step to the last or, in reverse, from the last to the first.
+
+    `peers` names a `vmap` axis whose sweeps all take the largest of their totals as their own.
+    """
     shared, per_step = _moves(trellis, reverse)
     start = trellis.final if reverse else trellis.initial
+
+    def total_of(message: Array) -> Array:
+        return lax.pmax(ring.sum(message), peers) if peers else ring.sum(message)
 
     # Recomputing the step keeps its [K, K] terms out of what reverse-mode autodiff stores.
     @jax.checkpoint
     def step(previous: Array, inputs: tuple) -> tuple[Array, tuple[Array, Array, Array]]:
         emission, active, follows, moves = inputs
-        total = ring.sum(previous)
+        total = total_of(previous)
         moved = ring.divide((shared or moves).propagate(ring, previous), total)
         predicted = jnp.where(follows, moved, start)
         message = jnp.where(active, ring.times(predicted, emission), previous)
@@ -87,7 +95,7 @@ def sweep(ring: Semiring, trellis: Trellis, *, reverse: bool = False) -> Sweep:
         unroll=trellis.unroll,
     )
     # Summing a message one step late lets XLA compute it once rather than once per consumer.
-    totals = delay(earlier_totals, ring.sum(last), reverse=not reverse)
+    totals = delay(earlier_totals, total_of(last), reverse=not reverse)
     return Sweep(predicted, messages, totals, last)
 
 

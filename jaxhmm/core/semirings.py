@@ -4,25 +4,19 @@ States are the first axis of a message; any further axes are lanes, solved side 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, final
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
+
+from jaxhmm.core.summation import pairwise
 
 
 def with_lanes(x: Array, ndim: int) -> Array:
     """Append unit axes to `x` until it has `ndim`."""
     return jnp.expand_dims(x, range(x.ndim, ndim))
-
-
-def _tree(combine: Callable[[Array, Array], Array], terms: Sequence[Array]) -> Array:
-    if len(terms) == 1:
-        return terms[0]
-    half = len(terms) // 2
-    return combine(_tree(combine, terms[:half]), _tree(combine, terms[half:]))
 
 
 def _unless_impossible(log_weight: Array) -> Array:
@@ -119,7 +113,7 @@ class MaxPlus(_Logarithmic):
     """The weight of the best path, as a logarithm."""
 
     def add(self, terms: Sequence[Array]) -> Array:
-        return _tree(jnp.maximum, terms)
+        return pairwise(jnp.maximum, terms)
 
     def _reduce(self, weight: Array, axis: int) -> Array:
         return weight.max(axis, keepdims=True)
@@ -134,8 +128,8 @@ class LogSumExp(_Logarithmic):
     """The weight of all paths, as a logarithm. Its derivatives stay finite at -inf."""
 
     def add(self, terms: Sequence[Array]) -> Array:
-        peak = _unless_impossible(lax.stop_gradient(_tree(jnp.maximum, terms)))
-        return peak + self._log(_tree(jnp.add, [jnp.exp(term - peak) for term in terms]))
+        peak = _unless_impossible(lax.stop_gradient(pairwise(jnp.maximum, terms)))
+        return peak + self._log(pairwise(jnp.add, [jnp.exp(term - peak) for term in terms]))
 
     def _reduce(self, weight: Array, axis: int) -> Array:
         peak = _unless_impossible(lax.stop_gradient(weight).max(axis, keepdims=True))
@@ -147,12 +141,16 @@ class LogSumExp(_Logarithmic):
 
 
 @final
+@dataclass(frozen=True)
 class SumProduct(Semiring):
     """The weight of all paths, as a plain number.
 
     A step is a matrix product rather than K² exponentials. It can underflow, so its results
     count only where `underflow.py` proves that nothing which matters was lost.
     """
+
+    well_connected: bool | None = None
+    """Which of the two proofs the chain needs, if that is known before compiling."""
 
     zero, one = 0.0, 1.0
     underflows = True
@@ -173,7 +171,7 @@ class SumProduct(Semiring):
         return weight * (1 / total)
 
     def add(self, terms: Sequence[Array]) -> Array:
-        return _tree(jnp.add, terms)
+        return pairwise(jnp.add, terms)
 
     def _reduce(self, weight: Array, axis: int) -> Array:
         return weight.sum(axis, keepdims=True)
@@ -182,4 +180,4 @@ class SumProduct(Semiring):
         if len(matrix) <= min(self.block, 8):
             return super().contract(matrix, message)
         left, right = (message, matrix) if message.ndim == 1 else (matrix.T, message)
-        return jnp.matmul(left, right, precision=jax.lax.Precision.HIGHEST)
+        return jnp.matmul(left, right, precision=lax.Precision.HIGHEST)

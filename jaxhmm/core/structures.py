@@ -86,7 +86,7 @@ def _sum_over_steps(ring: Semiring, term: Callable[..., Array], *factors: Array)
     """Sum `term` over the steps of `factors` without ever holding all the terms."""
     # A float32 total drops small terms once it has grown, so each one covers only a short run.
     runs = len(factors[0]) // 512 + 1
-    run = len(factors[0]) // runs + 1
+    run = max(-(-len(factors[0]) // runs), 1)
 
     def in_runs(factor: Array) -> Array:
         filler = jnp.full((runs * run - len(factor), *factor.shape[1:]), ring.zero, factor.dtype)

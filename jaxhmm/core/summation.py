@@ -1,22 +1,28 @@
-"""Long sums that keep float32's precision."""
+"""Reductions spelled out as trees, so that their order is ours and XLA vectorises them."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array
 
-_RUN = 16
+_BRANCHES = 16
+
+
+def pairwise(combine: Callable[[Array, Array], Array], terms: Sequence[Array]) -> Array:
+    if len(terms) == 1:
+        return terms[0]
+    half = len(terms) // 2
+    return combine(pairwise(combine, terms[:half]), pairwise(combine, terms[half:]))
 
 
 def accurate_sum(terms: Any, axis: int) -> Any:
-    """Sum along `axis` as a shallow tree. XLA may add in one long run, which drifts."""
+    """Sum along `axis`. Left to itself XLA may add in one long run, which drifts in float32."""
     if isinstance(terms, np.ndarray):
         return terms.sum(axis, dtype=np.float64).astype(terms.dtype)
     axis %= terms.ndim
-    while isinstance(size := terms.shape[axis], int) and size > _RUN:
-        terms = jnp.pad(terms, [(0, -size % _RUN * (a == axis)) for a in range(terms.ndim)])
-        runs = (*terms.shape[:axis], _RUN, terms.shape[axis] // _RUN, *terms.shape[axis + 1 :])
-        # Without the barrier XLA merges the levels back into one.
-        terms = lax.optimization_barrier(terms.reshape(runs).sum(axis))
-    return lax.optimization_barrier(terms.sum(axis))
+    while isinstance(size := terms.shape[axis], int) and size > 2 * _BRANCHES:
+        terms = jnp.pad(terms, [(0, -size % _BRANCHES * (a == axis)) for a in range(terms.ndim)])
+        terms = pairwise(jnp.add, jnp.split(terms, _BRANCHES, axis))
+    return terms.sum(axis)

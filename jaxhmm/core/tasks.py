@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxhmm.core.recursions import Sweep, Trellis, delay, linked, sweep, traceback
-from jaxhmm.core.semirings import Semiring, with_lanes
+from jaxhmm.core.semirings import Semiring, SumProduct, with_lanes
 from jaxhmm.core.summation import accurate_sum
 from jaxhmm.core.underflow import Limits, guarded_sweep
 
@@ -76,7 +76,7 @@ def _log_weight(
 
 def forward_pass(ring: Semiring, logs: Trellis, span: Span) -> tuple[Answer, Trellis, Sweep]:
     trellis, offset = lift(ring, logs)
-    if ring.underflows:
+    if isinstance(ring, SumProduct):
         forward, doubt = guarded_sweep(ring, trellis, Limits.of(trellis))
     else:
         forward, doubt = sweep(ring, trellis), None

@@ -6,13 +6,20 @@ Doubt that lands on a state whose own weight dwarfs it is absorbed: from then on
 error smaller than one rounding. A sweep whose doubt stays that small is as good as one in logs.
 """
 
+import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxhmm.core.recursions import Sweep, Trellis, delay, linked, sweep
-from jaxhmm.core.semirings import MaxPlus, Semiring
+from jaxhmm.core.semirings import MaxPlus, Semiring, SumProduct
+
+
+def least_move(message: Array) -> float:
+    """A chain with no move below this is *well connected*: it absorbs all doubt at once."""
+    number = jnp.finfo(message.dtype)
+    return (len(message) + 2) * math.sqrt(8 * float(number.tiny / number.eps))
 
 
 class Limits(NamedTuple):
@@ -21,7 +28,6 @@ class Limits(NamedTuple):
     negligible: float  # the share of a weight that may go missing: well under one rounding
     gain: Array  # []: the most that the moves multiply doubt by
     capacity: Array  # []: the doubt that every state absorbs; 0 if some move is absent
-    well_connected: Array  # []: whether that is enough for any step but the first
     ends: Array  # [1]: at least 1, and at least every initial and final weight
     loss: Array  # [1]: the most weight that the step flushes to zero
 
@@ -32,7 +38,7 @@ class Limits(NamedTuple):
         negligible, gain = float(number.eps) / 8, jnp.maximum(most, 1)
         loss, capacity = (states + 2) ** 2 * float(number.tiny) * gain, negligible * least / gain
         ends = jnp.maximum(jnp.maximum(trellis.initial, trellis.final).max(0, keepdims=True), 1)
-        return cls(negligible, gain, capacity, loss <= capacity * least, ends, loss * ends)
+        return cls(negligible, gain, capacity, ends, loss * ends)
 
     def fresh(self, totals: Array) -> Array:
         """The doubt `[T, 1]` that each step adds by itself; infinite where a total overflows."""
@@ -45,7 +51,7 @@ class Limits(NamedTuple):
         return jnp.where(fresh <= self.capacity, fresh, jnp.inf)
 
 
-def guarded_sweep(ring: Semiring, trellis: Trellis, limits: Limits) -> tuple[Sweep, Array]:
+def guarded_sweep(ring: SumProduct, trellis: Trellis, limits: Limits) -> tuple[Sweep, Array]:
     """A forward sweep, and the doubt `[T, 1]` in each of its messages."""
 
     def absorbing() -> tuple[Sweep, Array]:
@@ -56,7 +62,9 @@ def guarded_sweep(ring: Semiring, trellis: Trellis, limits: Limits) -> tuple[Swe
         forward = sweep(ring, trellis)
         return forward, _track(ring, trellis, limits, forward)
 
-    return lax.cond(limits.well_connected, absorbing, tracking)
+    if ring.well_connected is None:
+        return lax.cond(trellis.transition.extremes()[0] >= least_move(trellis.initial), absorbing, tracking)
+    return absorbing() if ring.well_connected else tracking()
 
 
 def _track(ring: Semiring, trellis: Trellis, limits: Limits, forward: Sweep) -> Array:

@@ -74,7 +74,8 @@ def _scheduled(
         if method == "parallel":
             return _first_that_holds(task, [plans.in_parallel(task, shape)], lift, problem)
         workers = None if over_models or devices.may_be_partitioned() else 1
-        cpu, other = plans.for_cpu(task, shape, workers), plans.for_accelerator(task, shape)
+        cpu = plans.for_cpu(task, shape, workers, plans.Hints())
+        other = plans.for_accelerator(task, shape)
         return lax.platform_dependent(
             problem,
             cpu=partial(_first_that_holds, task, cpu, lift),
@@ -106,4 +107,4 @@ def _first_that_holds(task: Task, candidates: list[Plan], lift: Lift, problem: P
     if fastest is infallible:
         return fall_back()
     outcome, verdict = lift(partial(tiles.attempt, task, fastest))(problem)
-    return lax.cond((verdict.sound & verdict.joined).all(), lambda: outcome, fall_back)
+    return lax.cond(verdict.holds.all(), lambda: outcome, fall_back)

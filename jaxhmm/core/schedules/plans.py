@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from jaxhmm.core.problem import Problem
-from jaxhmm.core.schedules.windows import Plan
+from jaxhmm.core.schedules.windows import Plan, Verdict
 from jaxhmm.core.semirings import LogSumExp, MaxPlus, Semiring, SumProduct
 from jaxhmm.core.tasks import Task
 
@@ -25,26 +25,37 @@ class Shape(NamedTuple):
         return cls(problem.num_sequences, problem.num_steps, problem.num_states)
 
 
+class Hints(NamedTuple):
+    """What a concrete transition matrix suggests. A hint changes the time, never the answer."""
+
+    well_connected: bool | None = None  # see `underflow.py`
+    sticky: bool = False  # some state is likely to outlast the shortest margin
+
+
 def _ceil(a: int, b: int) -> int:
     return -(-a // b)
 
 
-def _rings(task: Task, block: int) -> list[Semiring]:
-    return [MaxPlus(block)] if task.best_path else [SumProduct(block), LogSumExp(block)]
+def _rings(task: Task, block: int, well_connected: bool | None = None) -> list[Semiring]:
+    if task.best_path:
+        return [MaxPlus(block)]
+    return [SumProduct(block, well_connected), LogSumExp(block)]
 
 
 def _cuts(task: Task, ring: Semiring, steps: int, chunk: int) -> list[Plan]:
-    """Speculative cuts in time: one for chains that forget quickly, one for sticky chains."""
+    """Speculative cuts in time, for chains that are slower and slower to forget."""
     shortest = max(SHORTEST_MARGIN, chunk // 16)
     return [
         Plan(ring, _ceil(steps, windows), margin, margin if task.looks_ahead else 0)
-        for margin in (shortest, 24 * shortest)
+        for margin in (shortest, 6 * shortest, 36 * shortest)
         if (windows := steps // max(chunk, 3 * margin)) >= 4
     ]
 
 
-def _ideal_lanes(states: int) -> int:
+def _ideal_lanes(task: Task, states: int) -> int:
     """Enough lanes to outweigh the cost of starting each operation; few enough to stay in cache."""
+    if task.looks_ahead and not task.best_path:  # it keeps two tables
+        return 128 if states <= 8 else 64 if states <= 32 else 16
     return 256 if states <= 4 else 128 if states <= 8 else 64 if states <= 32 else 32
 
 
@@ -53,34 +64,54 @@ def _tiled(task: Task, plan: Plan, shape: Shape, workers: int | None) -> Plan:
     lanes = count = shape.sequences * plan.windows(shape.steps)
     if workers:
         window = (plan.run_in + plan.chunk + plan.run_out) * shape.states
-        most = max(CACHED_TILE // window, _ideal_lanes(shape.states) // 2)
-        most = min(most, _ideal_lanes(shape.states), max(LARGEST_TILE // window, 1))
+        most = max(CACHED_TILE // window, _ideal_lanes(task, shape.states) // 2)
+        most = min(most, _ideal_lanes(task, shape.states), max(LARGEST_TILE // window, 1))
         tiles = _ceil(count, most)
-        # Below a few lanes, a step's time goes on reading the matrix, however many share it.
         if count * window * (shape.states + 16) > WORTH_SHARING:
             tiles = _ceil(tiles, workers) * workers
-        lanes = _ceil(count, tiles)
+        # A large product's time goes on reading the matrix, so lanes share it for free; and XLA
+        # multiplies a lone vector by a transposed matrix thirty times too slowly.
+        fewest = min(max(count, 2), 4) if plan.ring.underflows and shape.states > 64 else 1
+        lanes = max(_ceil(count, tiles), fewest)
     lanes_last = lanes >= 8 and shape.states <= (20 if task.best_path else 32)
     if lanes_last and lanes < count:
         lanes = _ceil(lanes, 8) * 8
     return replace(plan, lanes=lanes if workers else None, lanes_last=lanes_last)
 
 
-def for_cpu(task: Task, shape: Shape, workers: int | None) -> list[Plan]:
+def for_cpu(task: Task, shape: Shape, workers: int | None, hints: Hints) -> list[Plan]:
     """`workers` is the number of threads that share the tiles, or None to forbid tiling."""
-    lanes = _ideal_lanes(shape.states)
+    lanes = _ideal_lanes(task, shape.states)
     chunk = _ceil(shape.steps, _ceil((workers or 1) * lanes, shape.sequences))
     chunk = min(chunk, max(CACHED_TILE // (2 * lanes * shape.states), 6 * SHORTEST_MARGIN))
-    plans = []
-    for ring in _rings(task, shape.states if task.best_path and shape.states <= 64 else 16):
-        cuts = _cuts(task, ring, shape.steps, chunk)
-        plans += cuts
-        if not cuts or shape.sequences * shape.states**2 > 64:
-            plans.append(Plan(ring, shape.steps))
-        elif not ring.underflows:  # so few lanes leave room for K times the arithmetic
-            coarse = Plan(ring, cuts[0].windows(shape.steps))
-            plans.append(Plan(ring, cuts[0].chunk, run_in=1, coarse=coarse))
+    block = shape.states if task.best_path and shape.states <= 64 else 16
+    rings = _rings(task, block, hints.well_connected)
+    plans = [plan for ring in rings for plan in _ways_to_cut(task, ring, shape, chunk, hints)]
     return [_tiled(task, plan, shape, workers) for plan in plans]
+
+
+def _ways_to_cut(task: Task, ring: Semiring, shape: Shape, chunk: int, hints: Hints) -> list[Plan]:
+    cuts, whole = _cuts(task, ring, shape.steps, chunk), Plan(ring, shape.steps)
+    if not cuts or shape.sequences * shape.states**2 > 64:
+        return [*cuts, whole]
+    if ring.underflows:
+        return cuts[:1] if shape.states <= 4 else cuts
+    # So few lanes leave the vector units room for transfer matrices, at K times the arithmetic.
+    coarse = Plan(ring, cuts[0].windows(shape.steps))
+    exact = Plan(ring, cuts[0].chunk, run_in=1, coarse=coarse)
+    likely_to_fail = hints.sticky and shape.states <= 4
+    return [exact, whole] if likely_to_fail else [cuts[0], exact, whole]
+
+
+def after_failure(task: Task, failed: Plan, verdict: Verdict, remaining: list[Plan]) -> list[Plan]:
+    """The plans that are still worth trying."""
+    if not verdict.sound.all():
+        remaining = [plan for plan in remaining if not plan.ring.underflows]
+    if (broken := verdict.broken[verdict.sound].max(initial=0)) > 0:
+        # In max-plus the plan that cannot fail is quick enough to make long odds a poor bet.
+        margin = math.inf if task.best_path and broken > 0.5 else failed.run_in
+        remaining = [plan for plan in remaining if not plan.speculative or plan.run_in > margin]
+    return remaining
 
 
 def in_parallel(task: Task, shape: Shape) -> Plan:

@@ -17,8 +17,10 @@ import numpy as np
 from jaxhmm.core.problem import Outcome, Problem
 from jaxhmm.core.schedules import plans, transfer
 from jaxhmm.core.schedules.compiled import mark_failures
-from jaxhmm.core.schedules.windows import Plan, Verdict, join, solve_tile
-from jaxhmm.core.tasks import Task
+from jaxhmm.core.schedules.windows import Edges, Plan, Verdict, join, solve_tile
+from jaxhmm.core.structures import Dense
+from jaxhmm.core.tasks import Answer, Task
+from jaxhmm.core.underflow import least_move
 
 WORKERS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 QUEUED_TILES = 4  # a thread starts this many at once, so that its core never waits for Python
@@ -43,54 +45,91 @@ def solve(task: Task, problem: Problem) -> Outcome:
     return outcome if all_finite else mark_failures(problem, outcome)
 
 
+def _hints(problem: Problem) -> plans.Hints:
+    if not isinstance(problem.transition, Dense):
+        return plans.Hints()
+    matrix = np.asarray(problem.transition.matrix)
+    return plans.Hints(
+        well_connected=bool(matrix.min() >= math.log(least_move(problem.log_initial))),
+        sticky=bool(matrix.diagonal().max() * plans.SHORTEST_MARGIN > -1),
+    )
+
+
 def _solve_flat(task: Task, problem: Problem) -> Outcome:
-    remaining = plans.for_cpu(task, plans.Shape.of(problem), WORKERS)
+    remaining = plans.for_cpu(task, plans.Shape.of(problem), WORKERS, _hints(problem))
     rows, outcome = np.arange(problem.num_sequences), None
     while True:
         plan, *remaining = remaining
         if plan.coarse:
-            return jax.device_get(_compiled(_by_transfer, task, plan, problem)(problem))
+            return _by_transfer(task, plan, problem)
         retried, verdict = _attempt(task, plan, problem, rows)
         if outcome is None:
             outcome = retried
         else:
             for whole, part in zip(*map(jax.tree.leaves, (outcome, retried)), strict=True):
                 whole[rows] = part
-        rows = rows[~(verdict.sound & verdict.joined)]
+        rows = rows[~verdict.holds]
         if not len(rows):
             return outcome
-        if not verdict.sound.all():
-            remaining = [p for p in remaining if not p.ring.underflows]
-        if (verdict.sound & ~verdict.joined).any():
-            remaining = [p for p in remaining if not p.speculative or p.run_in > plan.run_in]
+        remaining = plans.after_failure(task, plan, verdict, remaining)
 
 
 def _by_transfer(task: Task, plan: Plan, problem: Problem) -> Outcome:
-    return transfer.solve(task, plan, problem.flattened())
+    rows = np.arange(problem.num_sequences)
+    crossing = _solve_windows(transfer.TRANSFER_MATRIX, plan, problem, rows)
+    program = _compiled(transfer.solve_coarse, task, plan, problem, crossing)
+    log_weight, edges = program(problem, crossing)
+    outcome = _attempt(task, plan, problem, rows, edges)[0] if edges else Outcome(log_weight, (), ())
+    return outcome._replace(log_weight=np.asarray(log_weight))
 
 
-def _attempt(task: Task, plan: Plan, problem: Problem, rows: np.ndarray) -> tuple[Outcome, Verdict]:
+def _attempt(
+    task: Task, plan: Plan, problem: Problem, rows: np.ndarray, edges: Edges | None = None
+) -> tuple[Outcome, Verdict]:
     """Solve the sequences numbered `rows`, in NumPy arrays."""
+    answer = _solve_windows(task, plan, problem, rows, edges)
+    with np.errstate(all="ignore"):  # seams hold -inf, and a failed attempt holds anything
+        return join(plan, answer, np.asarray(problem.lengths).ravel()[rows], problem.num_steps)
+
+
+def _solve_windows(
+    task: Task, plan: Plan, problem: Problem, rows: np.ndarray, edges: Edges | None = None
+) -> Answer:
     windows, lanes = plan.windows(problem.num_steps), plan.lanes or 1
     ids = (rows[:, None] * windows + np.arange(windows)).ravel().astype(np.int32)
     tiles = np.resize(ids, (-(-len(ids) // lanes), lanes))
-    program = _compiled(solve_tile, task, plan, problem, tiles[0])
+    program = _compiled(solve_tile, task, plan, problem, tiles[0], edges)
     answer = jax.tree.map(lambda x: _empty((len(ids), *x.shape[1:]), x.dtype), program.out_info)
     x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]
 
     def work(share: range) -> None:
         with jax.enable_x64(x64):
-            queued = [(tile, program(problem, tiles[tile])) for tile in share]
+            queued = [(tile, program(problem, tiles[tile], edges)) for tile in share]
         for tile, parts in queued:
             for whole, part in zip(*map(jax.tree.leaves, (answer, parts)), strict=True):
                 room = whole[tile * lanes : (tile + 1) * lanes]
                 room[...] = np.asarray(part)[: len(room)]
 
     size = min(QUEUED_TILES, -(-len(tiles) // WORKERS))
-    shares = [range(len(tiles))[first : first + size] for first in range(0, len(tiles), size)]
-    list(_pool().map(work, shares) if len(shares) > 1 else map(work, shares))
-    with np.errstate(all="ignore"):  # seams hold -inf, and a failed attempt holds anything
-        return join(plan, answer, np.asarray(problem.lengths).ravel()[rows], problem.num_steps)
+    _share_out(work, [range(len(tiles))[i : i + size] for i in range(0, len(tiles), size)])
+    return answer
+
+
+def _share_out(work: Callable[[range], None], shares: list[range]) -> None:
+    """The caller works too, which saves waking one thread."""
+    pending = iter(shares)
+
+    def drain() -> None:
+        for share in pending:
+            work(share)
+
+    helpers = [_pool().submit(drain) for _ in range(min(WORKERS, len(shares)) - 1)]
+    try:
+        drain()
+    finally:
+        shares.clear()  # so that an interrupt stops the helpers too
+    for helper in helpers:
+        helper.result()
 
 
 @cache
@@ -113,7 +152,11 @@ def _compile(
 ) -> Any:
     arguments = layout.unflatten(jax.ShapeDtypeStruct(*kind) for kind in types)
     with jax.default_device(device):
-        return jax.jit(partial(function, task, plan)).lower(*arguments).compile(COMPILER_OPTIONS)
+        lowered = jax.jit(partial(function, task, plan)).lower(*arguments)
+    try:
+        return lowered.compile(COMPILER_OPTIONS)
+    except jax.errors.JaxRuntimeError:  # XLA may drop an option; they only save time
+        return lowered.compile()
 
 
 def _empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

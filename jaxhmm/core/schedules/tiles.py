@@ -12,7 +12,7 @@ from jaxhmm.core.tasks import Answer, Task
 def solve_windows(task: Task, plan: Plan, problem: Problem, edges: Edges | None = None) -> Answer:
     """Solve every window, one cache-sized tile after another."""
     count = problem.num_sequences * plan.windows(problem.num_steps)
-    if plan.lanes is None or plan.lanes >= count:
+    if plan.lanes is None or plan.lanes == count:
         return solve_tile(task, plan, problem, None, edges)
     tiles = -(-count // plan.lanes)
     ids = jnp.minimum(jnp.arange(tiles * plan.lanes), count - 1).reshape(tiles, plan.lanes)

@@ -29,19 +29,17 @@ def _pinned(state: Array, like: Array) -> Array:
 
 def _transfer_matrix(ring: Semiring, logs: Trellis, span: Span) -> Answer:
     trellis, offset = lift(ring, logs)
-    owned = span.owned(logs.active)
 
     def cross(state: Array) -> tuple[Array, Array]:
         # The first window has no step before it: every row starts as the sequence does.
         initial = jnp.where(logs.active[0], _pinned(state, logs.initial), logs.initial)
-        swept = sweep(ring, replace(trellis, initial=initial))
-        return jnp.where(owned, swept.totals, 0), ring.divide(swept.last, ring.sum(swept.last))
+        swept = sweep(ring, replace(trellis, initial=initial), peers="rows")
+        return swept.totals, ring.divide(swept.last, swept.totals[-1])
 
-    totals, last = jax.vmap(cross)(jnp.arange(len(logs.initial)))
-    # Rows differ by far less than their totals, so take out what they share before summing.
-    shared = totals.max(0, keepdims=True)
-    matrix = accurate_sum(ring.divide(totals, shared), 1) + last
-    return Answer(accurate_sum(jnp.where(owned, shared[0] + offset, 0)[:, 0], 0), sums=matrix)
+    states = jnp.arange(len(logs.initial))
+    totals, matrix = jax.vmap(cross, out_axes=(None, 0), axis_name="rows")(states)
+    terms = jnp.where(span.owned(logs.active), totals + offset, 0)
+    return Answer(accurate_sum(terms[:, 0], 0), sums=matrix)
 
 
 def _messages(ring: Semiring, logs: Trellis, span: Span) -> Answer:
@@ -57,15 +55,24 @@ def _path(ring: Semiring, logs: Trellis, span: Span) -> Answer:
     return answer._replace(steps=(pinned, pinned))
 
 
-_TRANSFER_MATRIX, _MESSAGES, _PATH = Task(_transfer_matrix), Task(_messages), Task(_path)
+TRANSFER_MATRIX, _MESSAGES, _PATH = Task(_transfer_matrix), Task(_messages), Task(_path)
 
 
 def solve(task: Task, plan: Plan, problem: Problem) -> Outcome:
     """Solve a problem with one batch axis, by a plan that cannot fail."""
     if plan.coarse is None:
         return tiles.attempt(task, plan, problem)[0]
+    crossing = tiles.solve_windows(TRANSFER_MATRIX, plan, problem)
+    log_weight, edges = solve_coarse(task, plan, problem, crossing)
+    outcome = tiles.attempt(task, plan, problem, edges)[0] if edges else Outcome(log_weight, (), ())
+    return outcome._replace(log_weight=log_weight)
 
-    crossing = tiles.solve_windows(_TRANSFER_MATRIX, plan, problem)
+
+def solve_coarse(
+    task: Task, plan: Plan, problem: Problem, crossing: Answer
+) -> tuple[Array, Edges | None]:
+    """From all transfer matrices: each sequence's weight and, if the task needs more, the edges."""
+    assert plan.coarse is not None
     size, states = problem.num_sequences, problem.num_states
     matrices = crossing.sums.reshape(size, -1, states, states)
     coarse = Problem(
@@ -73,13 +80,13 @@ def solve(task: Task, plan: Plan, problem: Problem) -> Outcome:
         Dense(matrices),
         problem.log_final,
         jnp.zeros_like(matrices[:, :, 0]).at[:, 0].set(matrices[:, 0, 0]),
-        -(-problem.lengths // plan.chunk),
+        -(-problem.lengths.ravel() // plan.chunk),
         varying=True,
     )
     inner = task if task is LIKELIHOOD else _PATH if task in (VITERBI, _PATH) else _MESSAGES
     outcome = solve(inner, plan.coarse, coarse)
     log_weight = outcome.log_weight + accurate_sum(crossing.log_weight.reshape(size, -1), 1)
-    if task is not LIKELIHOOD:
-        forward, backward = outcome.steps
-        outcome, _ = tiles.attempt(task, plan, problem, Edges(jnp.roll(forward, 1, 1), backward))
-    return outcome._replace(log_weight=log_weight)
+    if task is LIKELIHOOD:
+        return log_weight, None
+    forward, backward = outcome.steps
+    return log_weight, Edges(jnp.roll(forward, 1, 1), backward)

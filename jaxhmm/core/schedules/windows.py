@@ -5,12 +5,13 @@ past the margin its messages are usually the true ones; where two windows overla
 they are. A sequence that is not cut is one window with no margins.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxhmm.core.problem import Outcome, Problem
 from jaxhmm.core.recursions import Trellis
@@ -49,10 +50,14 @@ class Edges(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    """Which sequences `[B]` have passed each check."""
+    """How each sequence `[B]` fared in the checks."""
 
-    sound: Array  # nothing was lost to underflow
-    joined: Array  # all their windows agree at the seams
+    sound: Array  # whether nothing was lost to underflow
+    broken: Array  # the share of its seams at which the two windows disagree
+
+    @property
+    def holds(self) -> Array:
+        return self.sound & (self.broken == 0)
 
 
 def solve_tile(
@@ -72,12 +77,12 @@ def solve_tile(
 
     if plan.lanes_last:
         return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), solve(logs))
-    axes = Trellis(0, 1 if logs.varying else None, 1, 0, 1, logs.varying, logs.unroll)  # type: ignore[arg-type]
+    axes = Trellis(0, 0 if logs.varying else None, 0, 0, 0, logs.varying, logs.unroll)  # type: ignore[arg-type]
     return jax.vmap(solve, (axes,))(logs)
 
 
 def _load(plan: Plan, problem: Problem, ids: Array | None, edges: Edges | None) -> Trellis:
-    """Each window as a small problem of its own: `[N, K, lanes]`, or else `[N, lanes, K]`."""
+    """Each window as a small problem of its own: `[N, K, lanes]`, or else `[lanes, N, K]`."""
     windows = plan.windows(problem.num_steps)
     offsets = jnp.arange(-plan.run_in, plan.chunk + plan.run_out)
 
@@ -97,32 +102,47 @@ def _load(plan: Plan, problem: Problem, ids: Array | None, edges: Edges | None) 
         steps = ids[:, None] // windows, starts[:, None] + offsets[None]
         return x.at[steps].get(mode="clip", wrap_negative_indices=False)
 
-    def by_step(x: Array) -> Array:
-        if plan.lanes_last:  # XLA transposes a matrix far faster than three axes
-            return x.reshape(len(x), -1).T.reshape(*x.shape[1:], len(x))
-        return x.swapaxes(0, 1)
+    def lay_out(x: Array) -> Array:
+        # XLA transposes a matrix far faster than three axes.
+        return x.reshape(len(x), -1).T.reshape(*x.shape[1:], len(x)) if plan.lanes_last else x
 
     def edge(holds_end: Array, weights: Array, message: Array) -> Array:
-        chosen = jnp.where(holds_end[:, None], weights[None], message)
-        return chosen.T if plan.lanes_last else chosen
+        return lay_out(jnp.where(holds_end[:, None], weights[None], message))
 
     emission = cut(problem.observations)
-    emission = by_step(emission if problem.emit is None else problem.emit(emission))
-    if plan.coarse:  # the message for the step before a window already holds its emission
-        emission = emission.at[0].set(0)
+    if ids is not None and plan.lanes_last and plan.ring.underflows:
+        emission = _unfused(lay_out, emission, always=ids[0] >= 0)
+    else:
+        emission = lay_out(emission)
+    if problem.emit is not None and plan.lanes_last:
+        emission = problem.emit(jnp.moveaxis(emission, -1, 1)).swapaxes(1, 2)
+    elif problem.emit is not None:
+        emission = problem.emit(emission)
     before, after = map(per_window, edges) if edges else jnp.zeros(2, emission.dtype)
     times = offsets[:, None] + starts[None]
     active = (times >= 0) & (times < lengths[None])
+    if plan.coarse:  # the message for the step before a window already holds its emission
+        blank = jnp.expand_dims(offsets < 0, (1, 2) if plan.lanes_last else (0, 2))
+        emission = jnp.where(blank, 0, emission)
     moves = problem.transition
     return Trellis(
         edge(times[0] <= 0, problem.log_initial, before),
-        jax.tree.map(lambda x: by_step(cut(x)), moves) if problem.varying else moves,
+        jax.tree.map(lambda x: lay_out(cut(x)), moves) if problem.varying else moves,
         emission,
         edge(times[-1] >= lengths - 1, problem.log_final, after),
-        jnp.expand_dims(active, 1 if plan.lanes_last else 2),
+        active[:, None] if plan.lanes_last else active.T[..., None],
         problem.varying,
         plan.unroll,
     )
+
+
+def _unfused(transpose: Callable[[Array], Array], x: Array, always: Array) -> Array:
+    """Keep a transposition apart: XLA would redo it, a number at a time, in each consumer.
+
+    A branch is the one thing that XLA's CPU back end never fuses across.
+    """
+    shape = jax.eval_shape(transpose, x).shape
+    return lax.cond(always, lambda: transpose(x).ravel(), lambda: jnp.zeros_like(x).ravel()).reshape(shape)
 
 
 def join(plan: Plan, answer: Answer, lengths: Any, steps: int) -> tuple[Outcome, Verdict]:
@@ -136,14 +156,12 @@ def join(plan: Plan, answer: Answer, lengths: Any, steps: int) -> tuple[Outcome,
         ),
         jax.tree.map(lambda x: accurate_sum(x, 1) if windows > 1 else x[:, 0], answer.sums),
     )
-    passed = xp.ones_like(lengths, dtype=bool)
-    sound = ~xp.isnan(outcome.log_weight) if plan.ring.underflows else passed
-    unused = plan.chunk * xp.arange(1, windows)[None] >= lengths[:, None]
-    rounding = float(xp.finfo(answer.log_weight.dtype).eps)
+    sound = ~(xp.isnan(outcome.log_weight) & plan.ring.underflows)
+    seams = plan.chunk * xp.arange(1, windows)[None] < lengths[:, None]
+    broken, dtype = xp.zeros_like(seams), answer.log_weight.dtype
     for seam in answer.seams:
-        seam = seam.astype(answer.log_weight.dtype)
-        ours, theirs = seam[:, 1:, 0], seam[:, :-1, 1]
+        ours, theirs = seam[:, 1:, 0].astype(dtype), seam[:, :-1, 1].astype(dtype)
         # Two runs that have forgotten their starts still differ by accumulated rounding.
-        close = abs(ours - theirs) < rounding * (64 + 8 * abs(ours))
-        passed = passed & ((close | (ours == theirs)).all(2) | unused).all(1)
-    return outcome, Verdict(sound, passed)
+        close = abs(ours - theirs) < float(xp.finfo(dtype).eps) * (64 + 8 * abs(ours))
+        broken = broken | (seams & ~(close | (ours == theirs)).all(2))
+    return outcome, Verdict(sound, broken.sum(1) / xp.maximum(seams.sum(1), 1))
