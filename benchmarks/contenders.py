@@ -13,6 +13,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from cases import Case
+from dynamax.hidden_markov_model import inference, parallel_inference
+from hmmlearn import _hmmc
+from librosa.sequence import _viterbi
 
 import jaxhmm
 
@@ -65,8 +68,6 @@ def reference(operation: str, case: Case) -> Any:
 
 @cache
 def _dynamax_functions(operation: str, parallel: bool) -> dict[str, Callable]:
-    from dynamax.hidden_markov_model import inference, parallel_inference
-
     module: Any = parallel_inference if parallel else inference
     batched = partial(jax.vmap, in_axes=(None, None, 0))
     smoother = batched(module.hmm_smoother)
@@ -106,8 +107,6 @@ def _unpadded(case: Case) -> list[np.ndarray]:
 
 def hmmlearn(operation: str, case: Case) -> Calls:
     """Its compiled kernels, called directly. `scaling` is given exponentials for free."""
-    from hmmlearn import _hmmc
-
     chain, logs = case[:2], _unpadded(case)
     if operation == "viterbi":
         return {"hmmlearn": lambda: [_hmmc.viterbi(*chain, x)[1] for x in logs]}
@@ -146,8 +145,6 @@ def hmmlearn(operation: str, case: Case) -> Calls:
 
 def librosa(operation: str, case: Case) -> Calls:
     """Its compiled kernel, on logarithms, without the checks and floors of the public call."""
-    from librosa.sequence import _viterbi
-
     if operation != "viterbi":
         return {}
     logs, (initial, transition) = _unpadded(case), case.log_chain()

@@ -15,8 +15,8 @@ TOLERANCES = {"viterbi": 1e-7, "likelihood": 1e-6, "posterior": 1e-4, "gradient"
 PEER_SLACK = 100
 
 
-def _score(case: Case, row: int, path: np.ndarray) -> float:
-    initial, transition = case.log_chain()
+def _score(case: Case, log_chain: tuple, row: int, path: np.ndarray) -> float:
+    initial, transition = log_chain
     emitted = case.log_emission[row, np.arange(len(path)), path].sum(dtype=float)
     return initial[path[0]] + transition[path[:-1], path[1:]].sum() + emitted
 
@@ -25,7 +25,7 @@ def error(operation: str, case: Case, found: Any, right: Any, knows_lengths: boo
     """The worst error over its tolerance. Scores are compared, since best paths can tie."""
     found = found.cpu().numpy() if hasattr(found, "cpu") else jax.device_get(found)
     comparable = knows_lengths or not case.ragged
-    errors = []
+    errors, log_chain = [], case.log_chain()
     if operation == "gradient":
         (moves, found), (right_moves, right) = found, right
         errors += [np.max(abs(moves - right_moves) / (1 + right_moves))] * comparable
@@ -33,7 +33,7 @@ def error(operation: str, case: Case, found: Any, right: Any, knows_lengths: boo
         if operation == "likelihood":
             errors.append(abs(found[row] / right[row] - 1))
         elif operation == "viterbi":
-            ours, best = (_score(case, row, x[row][:length]) for x in (found, right))
+            ours, best = (_score(case, log_chain, row, x[row][:length]) for x in (found, right))
             errors.append(abs(ours / best - 1))
         else:
             errors.append(abs(found[row][:length] - right[row][:length]).max())
@@ -52,12 +52,12 @@ def timed(call: Callable[[], Any]) -> tuple[float, Any]:
 def race(calls: dict[str, Callable[[], Any]], rounds: int = 15) -> dict[str, float]:
     """Median seconds of warm calls, taken in turn because a machine's speed drifts.
 
-    A contender stops once it has used half a second, so the slowest run only once.
+    A contender stops once it has used a quarter of a second, so the slowest run only once.
     """
     times: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(rounds):
         for name, call in calls.items():
-            if sum(times[name]) < 0.5:
+            if sum(times[name]) < 0.25:
                 times[name].append(timed(call)[0])
     return {name: float(np.median(seconds)) for name, seconds in times.items()}
 

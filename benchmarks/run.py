@@ -18,6 +18,8 @@ import jax
 import judging
 import numpy as np
 
+# torbi needs room on the GPU too.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 ON_GPU = jax.default_backend() == "gpu"
 HEADER = """
 | B x T x K | operation | ms | ratio | under jit+vmap | fastest peer | its ms | over scan | over floor | first call, s | wrong |
@@ -44,9 +46,9 @@ def measure(operation: str, case: cases.Case, only_right_peers: bool) -> Cell:
 
     peers, wrong = {}, []
     for name, call in contenders.peers(operation, case, ON_GPU).items():
-        costly = case.log_emission.size * len(case.initial) > 1e8
+        costly = case.log_emission.size * len(case.initial) > 5e7
         if name == "hmmlearn log" and costly and "hmmlearn scaling" not in wrong:
-            continue  # the same work as `scaling` plus an exponential a move: minutes, and never first
+            continue  # the work of `scaling`, plus an exponential for each move
         try:
             with np.errstate(all="ignore"):
                 error = judging.error(operation, case, call(), right, "dynamax" not in name)

@@ -37,6 +37,7 @@ def run(request):
     with pytest.MonkeyPatch.context() as patch:
         if request.param.startswith("cut"):
             patch.setattr(plans, "SHORTEST_MARGIN", 12)
+            patch.setattr(plans, "WORTH_PLANNING", 0)
             patch.setattr(plans, "WORTH_SHARING", 0)
             patch.setattr(plans, "CACHED_TILE", 0)
             patch.setattr(plans, "_ideal_lanes", lambda task, states: 16)

@@ -15,9 +15,9 @@ def attempts(monkeypatch):
     """Each plan that is tried, and the sequences that it is tried on."""
     tried, attempt = [], threads._attempt
 
-    def record(task, plan, problem, rows):
+    def record(task, plan, problem, rows, *edges):
         tried.append((plan, rows.tolist()))
-        return attempt(task, plan, problem, rows)
+        return attempt(task, plan, problem, rows, *edges)
 
     monkeypatch.setattr(threads, "_attempt", record)
     return tried
@@ -46,8 +46,8 @@ def test_only_the_sequence_that_underflows_is_redone(attempts):
 
 
 def test_a_sticky_chain_gets_wider_margins(attempts):
-    arguments = chains.problem("sticky", 0, 1, 40_000, 2)
-    arguments[2][...] *= 25
+    arguments = chains.problem("sticky", 0, 1, 45_000, 5)
+    arguments[2][...] *= 9
     on_cpu(jaxhmm.log_likelihood, *arguments)
     first, second = (plan for plan, _ in attempts)
     assert second.run_in > first.run_in > 0

@@ -43,7 +43,14 @@ def _jvp(task: Task, method: Method, primals: tuple, tangents: tuple) -> tuple[O
         return best, jax.jvp(rescored, (problem,), (change,))[1]
 
     used = solve(COUNTS, method, problem)
-    slope = _likelihood_slope(used, problem.lengths, change.log_initial, change.transition, change.observations, change.log_final)
+    slope = _likelihood_slope(
+        used,
+        problem.lengths,
+        change.log_initial,
+        change.transition,
+        change.observations,
+        change.log_final,
+    )
     return Outcome(used.log_weight, (), ()), Outcome(slope, (), ())
 
 

@@ -19,7 +19,6 @@ from jaxhmm.core.scores import path_score
 from jaxhmm.core.semirings import LogSumExp, with_lanes
 
 
-
 class Score(NamedTuple):
     log_weight: Array
 

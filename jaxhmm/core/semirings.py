@@ -63,9 +63,9 @@ class Semiring(ABC):
             return self.add(jnp.split(weight, weight.shape[axis], axis))
         return self._reduce(weight, axis)
 
-    def offset(self, log_emission: Array) -> Array:
-        """What to take off each step of `[T, K, ...]` log emissions to bring them near 0."""
-        peak = MaxPlus(self.block).sum(lax.stop_gradient(log_emission), axis=1)
+    def offset(self, log_emission: Array, axis: int) -> Array:
+        """What to take off log emissions, whose states lie along `axis`, to bring them near 0."""
+        peak = MaxPlus(self.block).sum(lax.stop_gradient(log_emission), axis)
         return _unless_impossible(peak)
 
     def contract(self, matrix: Array, message: Array) -> Array:
@@ -118,9 +118,9 @@ class MaxPlus(_Logarithmic):
     def _reduce(self, weight: Array, axis: int) -> Array:
         return weight.max(axis, keepdims=True)
 
-    def offset(self, log_emission: Array) -> Array:
+    def offset(self, log_emission: Array, axis: int) -> Array:
         # A maximum rounds nothing, so an offset would not repay its pass over the data.
-        return jnp.zeros_like(log_emission[:, :1])
+        return jnp.zeros_like(lax.slice_in_dim(log_emission, 0, 1, axis=axis))
 
 
 @final

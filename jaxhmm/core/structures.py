@@ -1,7 +1,6 @@
 """Transition structures: the only code that knows which moves exist and how they are stored."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self, final
 
@@ -73,29 +72,27 @@ class Dense(Structure):
 
     def count(self, ring: Semiring, source: Array, target: Array) -> "Dense":
         matrix = with_lanes(self.matrix, source.ndim)
-        if ring.underflows and source.ndim == 2:
-            return Dense(matrix * jnp.matmul(source.T, target, precision=lax.Precision.HIGHEST))
+        source, target = (_in_runs(x, ring.zero, max(512, len(matrix))) for x in (source, target))
+        if ring.underflows and matrix.ndim == 2:
+            by_run = (x.reshape(x.shape[1], len(x), -1) for x in (source, target))
+            pairs = jnp.einsum("rti,rtj->rij", *by_run, precision="highest")
+            return Dense(matrix * accurate_sum(pairs, 0))
 
         def moves(source: Array, target: Array) -> Array:
             return ring.to_linear(ring.times(ring.times(source[:, None], matrix), target[None]))
 
-        return Dense(_sum_over_steps(ring, moves, source, target))
+        @jax.checkpoint
+        def accumulate(totals: Array, step: tuple[Array, Array]) -> tuple[Array, None]:
+            return totals + jax.vmap(moves)(*step), None
+
+        nothing = 0 * jax.vmap(moves)(source[0], target[0])
+        totals, _ = lax.scan(accumulate, nothing, (source, target))
+        return Dense(accurate_sum(totals, 0))
 
 
-def _sum_over_steps(ring: Semiring, term: Callable[..., Array], *factors: Array) -> Array:
-    """Sum `term` over the steps of `factors` without ever holding all the terms."""
-    # A float32 total drops small terms once it has grown, so each one covers only a short run.
-    runs = len(factors[0]) // 512 + 1
-    run = max(-(-len(factors[0]) // runs), 1)
-
-    def in_runs(factor: Array) -> Array:
-        filler = jnp.full((runs * run - len(factor), *factor.shape[1:]), ring.zero, factor.dtype)
-        return jnp.concatenate([factor, filler]).reshape(run, runs, *factor.shape[1:])
-
-    @jax.checkpoint
-    def accumulate(total: Array, step: list[Array]) -> tuple[Array, None]:
-        return total + jax.vmap(term)(*step), None
-
-    steps = [in_runs(factor) for factor in factors]
-    nothing = 0 * jax.vmap(term)(*(step[0] for step in steps))
-    return accurate_sum(lax.scan(accumulate, nothing, steps)[0], 0)
+def _in_runs(steps: Array, filler: float, longest: int) -> Array:
+    """`[T, ...]` as `[t, runs, ...]`: a float32 total drops small terms once it has grown."""
+    runs = len(steps) // longest + 1
+    run = max(-(-len(steps) // runs), 1)
+    padding = [(0, runs * run - len(steps))] + [(0, 0)] * (steps.ndim - 1)
+    return jnp.pad(steps, padding, constant_values=filler).reshape(run, runs, *steps.shape[1:])

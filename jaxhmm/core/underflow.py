@@ -51,8 +51,9 @@ class Limits(NamedTuple):
         return jnp.where(fresh <= self.capacity, fresh, jnp.inf)
 
 
-def guarded_sweep(ring: SumProduct, trellis: Trellis, limits: Limits) -> tuple[Sweep, Array]:
+def guarded_sweep(ring: SumProduct, trellis: Trellis) -> tuple[Sweep, Array]:
     """A forward sweep, and the doubt `[T, 1]` in each of its messages."""
+    limits = Limits.of(trellis)
 
     def absorbing() -> tuple[Sweep, Array]:
         forward = sweep(ring, trellis)
@@ -63,7 +64,9 @@ def guarded_sweep(ring: SumProduct, trellis: Trellis, limits: Limits) -> tuple[S
         return forward, _track(ring, trellis, limits, forward)
 
     if ring.well_connected is None:
-        return lax.cond(trellis.transition.extremes()[0] >= least_move(trellis.initial), absorbing, tracking)
+        return lax.cond(
+            trellis.transition.extremes()[0] >= least_move(trellis.initial), absorbing, tracking
+        )
     return absorbing() if ring.well_connected else tracking()
 
 

@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from jaxhmm.core.problem import Outcome, Problem
 from jaxhmm.core.schedules import devices, plain, plans, tiles, transfer
-from jaxhmm.core.schedules.windows import Plan
+from jaxhmm.core.schedules.cutting import Plan
 from jaxhmm.core.semirings import with_lanes
 from jaxhmm.core.tasks import Task
 

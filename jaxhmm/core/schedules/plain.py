@@ -10,7 +10,8 @@ from jax import Array
 from jaxhmm.core.problem import Outcome, Problem
 from jaxhmm.core.recursions import Trellis
 from jaxhmm.core.semirings import LogSumExp, MaxPlus
-from jaxhmm.core.tasks import Span, Task
+from jaxhmm.core.tasks import Task
+from jaxhmm.core.window import Window
 
 
 def solve(task: Task, problem: Problem) -> Outcome:
@@ -22,7 +23,7 @@ def solve(task: Task, problem: Problem) -> Outcome:
         trellis = Trellis(
             problem.log_initial, problem.transition, log_emission, problem.log_final, active
         )
-        answer = task.run(ring, trellis, Span(0, problem.num_steps))
+        answer = task.run(Window.of(ring, trellis, 0, problem.num_steps))
         return Outcome(answer.log_weight, answer.steps, answer.sums)
 
     return jax.vmap(one_sequence)(problem.emitted().observations, problem.active()[..., None])

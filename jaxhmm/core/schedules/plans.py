@@ -5,13 +5,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from jaxhmm.core.problem import Problem
-from jaxhmm.core.schedules.windows import Plan, Verdict
+from jaxhmm.core.schedules.cutting import Plan, Verdict
 from jaxhmm.core.semirings import LogSumExp, MaxPlus, Semiring, SumProduct
 from jaxhmm.core.tasks import Task
 
 SHORTEST_MARGIN = 96  # steps: enough for a chain that stays put 80% of the time to forget
 CACHED_TILE = 1 << 20  # numbers: past this a tile's buffers are paged in afresh on every call
 LARGEST_TILE = 1 << 24  # numbers
+WORTH_PLANNING = 1 << 13  # moves: the plain scan finishes fewer in the time that planning takes
 WORTH_SHARING = 1 << 22  # operations: less work than this does not repay waking a thread
 
 
@@ -23,6 +24,10 @@ class Shape(NamedTuple):
     @classmethod
     def of(cls, problem: Problem) -> "Shape":
         return cls(problem.num_sequences, problem.num_steps, problem.num_states)
+
+    @property
+    def tiny(self) -> bool:
+        return self.sequences * self.steps * self.states**2 < WORTH_PLANNING
 
 
 class Hints(NamedTuple):
@@ -42,21 +47,27 @@ def _rings(task: Task, block: int, well_connected: bool | None = None) -> list[S
     return [SumProduct(block, well_connected), LogSumExp(block)]
 
 
-def _cuts(task: Task, ring: Semiring, steps: int, chunk: int) -> list[Plan]:
+def _cuts(task: Task, ring: Semiring, shape: Shape, chunk: int) -> list[Plan]:
     """Speculative cuts in time, for chains that are slower and slower to forget."""
     shortest = max(SHORTEST_MARGIN, chunk // 16)
-    return [
-        Plan(ring, _ceil(steps, windows), margin, margin if task.looks_ahead else 0)
-        for margin in (shortest, 6 * shortest, 36 * shortest)
-        if (windows := steps // max(chunk, 3 * margin)) >= 4
-    ]
+    cuts = []
+    for margin in shortest, 6 * shortest, 36 * shortest:
+        windows = shape.steps // max(chunk, 3 * margin)
+        if shape.states >= 512 and not task.looks_ahead:
+            # Reading such a matrix takes longer than multiplying eight vectors by it.
+            windows = max(windows, min(shape.steps // margin, 8 // shape.sequences))
+        if windows >= 4:
+            cuts.append(Plan(ring, _ceil(shape.steps, windows), margin, margin * task.looks_ahead))
+    return cuts
 
 
 def _ideal_lanes(task: Task, states: int) -> int:
     """Enough lanes to outweigh the cost of starting each operation; few enough to stay in cache."""
     if task.looks_ahead and not task.best_path:  # it keeps two tables
         return 128 if states <= 8 else 64 if states <= 32 else 16
-    return 256 if states <= 4 else 128 if states <= 8 else 64 if states <= 32 else 32
+    return (
+        256 if states <= 4 else 128 if states <= 8 else 32 if task.best_path or states > 32 else 64
+    )
 
 
 def _tiled(task: Task, plan: Plan, shape: Shape, workers: int | None) -> Plan:
@@ -76,7 +87,9 @@ def _tiled(task: Task, plan: Plan, shape: Shape, workers: int | None) -> Plan:
     lanes_last = lanes >= 8 and shape.states <= (20 if task.best_path else 32)
     if lanes_last and lanes < count:
         lanes = _ceil(lanes, 8) * 8
-    return replace(plan, lanes=lanes if workers else None, lanes_last=lanes_last)
+    # Along the states, XLA does better with the plain reductions of a log-sum-exp.
+    ring = LogSumExp() if isinstance(plan.ring, LogSumExp) and not lanes_last else plan.ring
+    return replace(plan, ring=ring, lanes=lanes if workers else None, lanes_last=lanes_last)
 
 
 def for_cpu(task: Task, shape: Shape, workers: int | None, hints: Hints) -> list[Plan]:
@@ -91,7 +104,9 @@ def for_cpu(task: Task, shape: Shape, workers: int | None, hints: Hints) -> list
 
 
 def _ways_to_cut(task: Task, ring: Semiring, shape: Shape, chunk: int, hints: Hints) -> list[Plan]:
-    cuts, whole = _cuts(task, ring, shape.steps, chunk), Plan(ring, shape.steps)
+    cuts, whole = _cuts(task, ring, shape, chunk), Plan(ring, shape.steps)
+    if hints.sticky and len(cuts) == 3:
+        del cuts[1]
     if not cuts or shape.sequences * shape.states**2 > 64:
         return [*cuts, whole]
     if ring.underflows:
@@ -133,6 +148,8 @@ def for_accelerator(task: Task, shape: Shape) -> list[Plan]:
     chunk = _ceil(shape.steps, _ceil((1 << 26) // shape.states**2 + 1, shape.sequences))
     plans = []
     for ring in _rings(task, 32 if few_states else 0):
-        plans += [*_cuts(task, ring, shape.steps, chunk), Plan(ring, shape.steps)]
+        plans += [*_cuts(task, ring, shape, chunk), Plan(ring, shape.steps)]
+    # Unrolling saves launches, but is not worth its compile time in a fallback.
     unroll = 8 if shape.states <= 8 else 4
-    return [replace(plan, lanes_last=few_states, unroll=unroll) for plan in plans]
+    fastest, *others = (replace(plan, lanes_last=few_states) for plan in plans)
+    return [replace(fastest, unroll=unroll), *others]

@@ -17,7 +17,7 @@ import numpy as np
 from jaxhmm.core.problem import Outcome, Problem
 from jaxhmm.core.schedules import plans, transfer
 from jaxhmm.core.schedules.compiled import mark_failures
-from jaxhmm.core.schedules.windows import Edges, Plan, Verdict, join, solve_tile
+from jaxhmm.core.schedules.cutting import Edges, Plan, Verdict, join, solve_tile
 from jaxhmm.core.structures import Dense
 from jaxhmm.core.tasks import Answer, Task
 from jaxhmm.core.underflow import least_move
@@ -79,7 +79,9 @@ def _by_transfer(task: Task, plan: Plan, problem: Problem) -> Outcome:
     crossing = _solve_windows(transfer.TRANSFER_MATRIX, plan, problem, rows)
     program = _compiled(transfer.solve_coarse, task, plan, problem, crossing)
     log_weight, edges = program(problem, crossing)
-    outcome = _attempt(task, plan, problem, rows, edges)[0] if edges else Outcome(log_weight, (), ())
+    outcome = (
+        _attempt(task, plan, problem, rows, edges)[0] if edges else Outcome(log_weight, (), ())
+    )
     return outcome._replace(log_weight=np.asarray(log_weight))
 
 

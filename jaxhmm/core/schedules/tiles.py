@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxhmm.core.problem import Outcome, Problem
-from jaxhmm.core.schedules.windows import Edges, Plan, Verdict, join, solve_tile
+from jaxhmm.core.schedules.cutting import Edges, Plan, Verdict, join, solve_tile
 from jaxhmm.core.tasks import Answer, Task
 
 

@@ -12,13 +12,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxhmm.core.problem import Outcome, Problem
-from jaxhmm.core.recursions import Trellis, sweep
+from jaxhmm.core.recursions import sweep
 from jaxhmm.core.schedules import tiles
-from jaxhmm.core.schedules.windows import Edges, Plan
-from jaxhmm.core.semirings import Semiring, with_lanes
+from jaxhmm.core.schedules.cutting import Edges, Plan
+from jaxhmm.core.semirings import with_lanes
 from jaxhmm.core.structures import Dense
 from jaxhmm.core.summation import accurate_sum
-from jaxhmm.core.tasks import LIKELIHOOD, VITERBI, Answer, Span, Task, forward_pass, lift
+from jaxhmm.core.tasks import LIKELIHOOD, VITERBI, Answer, Task, forward_pass
+from jaxhmm.core.window import Window
 
 
 def _pinned(state: Array, like: Array) -> Array:
@@ -27,31 +28,31 @@ def _pinned(state: Array, like: Array) -> Array:
     return jnp.where(allowed, 0, jnp.full_like(like, -jnp.inf))
 
 
-def _transfer_matrix(ring: Semiring, logs: Trellis, span: Span) -> Answer:
-    trellis, offset = lift(ring, logs)
+def _transfer_matrix(window: Window) -> Answer:
+    ring, logs = window.ring, window.logs
 
     def cross(state: Array) -> tuple[Array, Array]:
         # The first window has no step before it: every row starts as the sequence does.
         initial = jnp.where(logs.active[0], _pinned(state, logs.initial), logs.initial)
-        swept = sweep(ring, replace(trellis, initial=initial), peers="rows")
+        swept = sweep(ring, replace(window.trellis, initial=initial), peers="rows")
         return swept.totals, ring.divide(swept.last, swept.totals[-1])
 
     states = jnp.arange(len(logs.initial))
     totals, matrix = jax.vmap(cross, out_axes=(None, 0), axis_name="rows")(states)
-    terms = jnp.where(span.owned(logs.active), totals + offset, 0)
+    terms = jnp.where(window.owned, totals + window.offset, 0)
     return Answer(accurate_sum(terms[:, 0], 0), sums=matrix)
 
 
-def _messages(ring: Semiring, logs: Trellis, span: Span) -> Answer:
-    answer, trellis, forward = forward_pass(ring, logs, span)
-    backward = sweep(ring, trellis, reverse=True)
+def _messages(window: Window) -> Answer:
+    answer, forward = forward_pass(window)
+    backward = sweep(window.ring, window.trellis, reverse=True)
     return answer._replace(steps=(forward.messages, backward.predicted))
 
 
-def _path(ring: Semiring, logs: Trellis, span: Span) -> Answer:
+def _path(window: Window) -> Answer:
     # Pinning both ends of each window makes the pieces one path, however ties are broken.
-    answer = VITERBI.run(ring, logs, span)
-    pinned = jax.vmap(_pinned, (0, None))(answer.steps[:, None], logs.initial)
+    answer = VITERBI.run(window)
+    pinned = jax.vmap(_pinned, (0, None))(answer.steps[:, None], window.logs.initial)
     return answer._replace(steps=(pinned, pinned))
 
 

@@ -6,7 +6,7 @@ they are. A sequence that is not cut is one window with no margins.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -17,7 +17,8 @@ from jaxhmm.core.problem import Outcome, Problem
 from jaxhmm.core.recursions import Trellis
 from jaxhmm.core.semirings import Semiring
 from jaxhmm.core.summation import accurate_sum
-from jaxhmm.core.tasks import Answer, Span, Task
+from jaxhmm.core.tasks import Answer, Task
+from jaxhmm.core.window import Window
 
 
 @dataclass(frozen=True)
@@ -68,21 +69,23 @@ def solve_tile(
     Each array of the answer has the windows as its first axis.
     """
     logs = _load(plan, problem.flattened(), ids, edges)
-    span = Span(plan.run_in, plan.run_in + plan.chunk)
+    start, stop = plan.run_in, plan.run_in + plan.chunk
+    windows = Window.of(plan.ring, logs, start, stop, axis=1 if plan.lanes_last else 2)
 
-    def solve(logs: Trellis) -> Answer:
-        answer = task.run(plan.ring, logs, span)
-        steps = jax.tree.map(lambda x: x[span.start : span.stop], answer.steps)
+    def solve(window: Window) -> Answer:
+        answer = task.run(window)
+        steps = jax.tree.map(lambda x: x[start:stop], answer.steps)
         return answer._replace(steps=steps, seams=answer.seams if plan.speculative else ())
 
     if plan.lanes_last:
-        return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), solve(logs))
-    axes = Trellis(0, 0 if logs.varying else None, 0, 0, 0, logs.varying, logs.unroll)  # type: ignore[arg-type]
-    return jax.vmap(solve, (axes,))(logs)
+        return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), solve(windows))
+    moves = 1 if logs.varying else None
+    axes: Any = replace(logs, initial=0, transition=moves, emission=1, final=0, active=1)  # type: ignore[arg-type]
+    return jax.vmap(solve, (replace(windows, logs=axes, trellis=axes, offset=1),))(windows)  # type: ignore[arg-type]
 
 
 def _load(plan: Plan, problem: Problem, ids: Array | None, edges: Edges | None) -> Trellis:
-    """Each window as a small problem of its own: `[N, K, lanes]`, or else `[lanes, N, K]`."""
+    """Each window as a small problem of its own: `[N, K, lanes]`, or else `[N, lanes, K]`."""
     windows = plan.windows(problem.num_steps)
     offsets = jnp.arange(-plan.run_in, plan.chunk + plan.run_out)
 
@@ -94,46 +97,48 @@ def _load(plan: Plan, problem: Problem, ids: Array | None, edges: Edges | None) 
     lengths = per_window(jnp.broadcast_to(problem.lengths[:, None], grid))
     starts = per_window(jnp.broadcast_to(plan.chunk * jnp.arange(windows), grid))
 
-    def cut(x: Array) -> Array:  # [B, T, ...] -> [lanes, N, ...]
-        if offsets.size == problem.num_steps == plan.chunk:
-            return x if ids is None else x.at[ids].get(mode="clip", wrap_negative_indices=False)
-        if ids is None:
-            return per_window(jnp.take(x, starts[:windows, None] + offsets[None], 1, mode="clip"))
-        steps = ids[:, None] // windows, starts[:, None] + offsets[None]
-        return x.at[steps].get(mode="clip", wrap_negative_indices=False)
+    times = offsets[:, None] + starts[None]
 
-    def lay_out(x: Array) -> Array:
-        # XLA transposes a matrix far faster than three axes.
-        return x.reshape(len(x), -1).T.reshape(*x.shape[1:], len(x)) if plan.lanes_last else x
+    def pick(x: Array, *index: Array) -> Array:
+        return x.at[index].get(mode="clip", wrap_negative_indices=False)
+
+    def cut(x: Array, *, unfused: bool = False) -> Array:  # [B, T, ...] -> [N, ...], with lanes
+        whole = offsets.size == problem.num_steps == plan.chunk
+        if ids is None:
+            steps = plan.chunk * jnp.arange(windows)[:, None] + offsets[None]
+            x = x if whole else per_window(jnp.take(x, steps, 1, mode="clip"))
+            return _lanes_last(x) if plan.lanes_last else x.swapaxes(0, 1)
+        if not plan.lanes_last:
+            return pick(x, ids[None] // windows, times)
+        x = pick(x, ids) if whole else pick(x, ids[:, None] // windows, times.T)
+        return _unfused(_lanes_last, x, always=ids[0] >= 0) if unfused else _lanes_last(x)
 
     def edge(holds_end: Array, weights: Array, message: Array) -> Array:
-        return lay_out(jnp.where(holds_end[:, None], weights[None], message))
+        chosen = jnp.where(holds_end[:, None], weights[None], message)
+        return chosen.T if plan.lanes_last else chosen
 
-    emission = cut(problem.observations)
-    if ids is not None and plan.lanes_last and plan.ring.underflows:
-        emission = _unfused(lay_out, emission, always=ids[0] >= 0)
-    else:
-        emission = lay_out(emission)
+    emission = cut(problem.observations, unfused=plan.ring.underflows)
     if problem.emit is not None and plan.lanes_last:
         emission = problem.emit(jnp.moveaxis(emission, -1, 1)).swapaxes(1, 2)
     elif problem.emit is not None:
         emission = problem.emit(emission)
-    before, after = map(per_window, edges) if edges else jnp.zeros(2, emission.dtype)
-    times = offsets[:, None] + starts[None]
-    active = (times >= 0) & (times < lengths[None])
     if plan.coarse:  # the message for the step before a window already holds its emission
-        blank = jnp.expand_dims(offsets < 0, (1, 2) if plan.lanes_last else (0, 2))
-        emission = jnp.where(blank, 0, emission)
-    moves = problem.transition
+        emission = jnp.where(offsets[:, None, None] < 0, 0, emission)
+    before, after = map(per_window, edges) if edges else jnp.zeros(2, emission.dtype)
     return Trellis(
         edge(times[0] <= 0, problem.log_initial, before),
-        jax.tree.map(lambda x: lay_out(cut(x)), moves) if problem.varying else moves,
+        jax.tree.map(cut, problem.transition) if problem.varying else problem.transition,
         emission,
         edge(times[-1] >= lengths - 1, problem.log_final, after),
-        active[:, None] if plan.lanes_last else active.T[..., None],
+        jnp.expand_dims((times >= 0) & (times < lengths[None]), 1 if plan.lanes_last else 2),
         problem.varying,
         plan.unroll,
     )
+
+
+def _lanes_last(x: Array) -> Array:
+    # XLA transposes a matrix far faster than three axes.
+    return x.reshape(len(x), -1).T.reshape(*x.shape[1:], len(x))
 
 
 def _unfused(transpose: Callable[[Array], Array], x: Array, always: Array) -> Array:
@@ -142,7 +147,9 @@ def _unfused(transpose: Callable[[Array], Array], x: Array, always: Array) -> Ar
     A branch is the one thing that XLA's CPU back end never fuses across.
     """
     shape = jax.eval_shape(transpose, x).shape
-    return lax.cond(always, lambda: transpose(x).ravel(), lambda: jnp.zeros_like(x).ravel()).reshape(shape)
+    return lax.cond(
+        always, lambda: transpose(x).ravel(), lambda: jnp.zeros_like(x).ravel()
+    ).reshape(shape)
 
 
 def join(plan: Plan, answer: Answer, lengths: Any, steps: int) -> tuple[Outcome, Verdict]:
