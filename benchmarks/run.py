@@ -70,7 +70,8 @@ def measure(operation: str, case: cases.Case, only_right_peers: bool) -> Cell:
     print(
         f"| {' x '.join(map(str, case.log_emission.shape))} | {operation} | {plain * 1e3:.1f} "
         f"| {cell.ratio:.1f} | {cell.traced_ratio:.1f} | {best} | {theirs * 1e3:.1f} "
-        f"| {plain / seconds['scan']:.2f}, {traced / seconds['scan']:.2f} | {plain / judging.floor(operation, case):.1f} | {first[0]:.1f}, {first[1]:.1f} "
+        f"| {plain / seconds['scan']:.2f}, {traced / seconds['scan']:.2f} "
+        f"| {plain / judging.floor(operation, case):.1f} | {first[0]:.1f}, {first[1]:.1f} "
         f"| {', '.join(wrong)} |",
         flush=True,
     )

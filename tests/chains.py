@@ -77,7 +77,8 @@ def check_main_operations(run, arguments, oracle):
         assert_array_equal(counts.emission[row, length:], 0)
         if length == 0:
             assert total[row] == path.log_prob[row] == counts.log_likelihood[row] == 0
-            assert not (counts.transition[row].any() or counts.initial[row].any())
+            assert not counts.transition[row].any()
+            assert not counts.initial[row].any()
             continue
         right = oracle(*sequence)
         # Terms of both signs can cancel, so the error is relative to their size, not their sum.

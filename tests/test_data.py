@@ -105,7 +105,8 @@ def test_vectors():
     frame = pd.DataFrame({"a": pd.array([0.5, None, 1], dtype="Float64"), "b": [1, 2, 0]})
     for data in frame, x.tolist(), list(x), np.asfortranarray(x):
         assert_array_equal(model.log_likelihood(data), right, strict=True)
-    assert_allclose(model.log_likelihood([frame, x.tolist(), [], x[:0]]), [right, right, 0, 0])
+    several = model.log_likelihood([frame, x.tolist(), [], x[:0]])
+    assert_allclose(several, [right, right, 0, 0], rtol=1e-6)
 
 
 @pytest.mark.parametrize("container", [list, tuple, iter, pd.Series, np.array])

@@ -65,17 +65,18 @@ def _moves(trellis: Trellis, reverse: bool) -> tuple[Structure | None, Structure
 
 
 def sweep(
-    ring: Semiring, trellis: Trellis, *, reverse: bool = False, peers: str | None = None
+    ring: Semiring, trellis: Trellis, *, reverse: bool = False, pooled: bool = False
 ) -> Sweep:
     """Pass messages from the first step to the last or, in reverse, from the last to the first.
 
-    `peers` names a `vmap` axis whose sweeps all take the largest of their totals as their own.
+    If `pooled`, the first axis of lanes shares its largest total, so that they stay comparable.
     """
     shared, per_step = _moves(trellis, reverse)
     start = trellis.final if reverse else trellis.initial
 
     def total_of(message: Array) -> Array:
-        return lax.pmax(ring.sum(message), peers) if peers else ring.sum(message)
+        total = ring.sum(message)
+        return total.max(1, keepdims=True) if pooled else total
 
     # Recomputing the step keeps its [K, K] terms out of what reverse-mode autodiff stores.
     @jax.checkpoint

@@ -22,7 +22,10 @@ def accurate_sum(terms: Any, axis: int) -> Any:
     if isinstance(terms, np.ndarray):
         return terms.sum(axis, dtype=np.float64).astype(terms.dtype)
     axis %= terms.ndim
-    while isinstance(size := terms.shape[axis], int) and size > 2 * _BRANCHES:
-        terms = jnp.pad(terms, [(0, -size % _BRANCHES * (a == axis)) for a in range(terms.ndim)])
-        terms = pairwise(jnp.add, jnp.split(terms, _BRANCHES, axis))
-    return terms.sum(axis)
+    if not isinstance(terms.shape[axis], int) or not terms.shape[axis]:  # symbolic, or empty
+        return terms.sum(axis)
+    while (size := terms.shape[axis]) > 1:
+        parts = min(size, _BRANCHES)
+        terms = jnp.pad(terms, [(0, -size % parts * (a == axis)) for a in range(terms.ndim)])
+        terms = pairwise(jnp.add, jnp.split(terms, parts, axis))
+    return terms.squeeze(axis)

@@ -39,4 +39,6 @@ class Window:
 
     def seam(self, per_step: Array) -> Array:
         """The values at the last step of the window before, and at this window's last."""
+        if not self.start:  # the sequence is not cut
+            return per_step[:0]
         return jnp.stack([per_step[self.start - 1], per_step[self.stop - 1]])

@@ -18,7 +18,7 @@ def is_missing(value: Any) -> bool:
 def as_array(data: Any) -> np.ndarray:
     """A numeric array if the data is all numbers, or else an array of the objects as given."""
     if isinstance(data, np.ma.MaskedArray):
-        return data.astype(float if data.dtype.kind in "biuf" else object).filled(np.nan)
+        return np.ma.filled(data.astype(float if data.dtype.kind in "biuf" else object), np.nan)
     array = np.asarray(data)
     # NumPy would turn a list that mixes text and NaN into text.
     return array if array.dtype.kind not in "US" else np.asarray(data, dtype=object)

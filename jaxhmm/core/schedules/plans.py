@@ -48,10 +48,10 @@ def _rings(task: Task, block: int, well_connected: bool | None = None) -> list[S
 
 
 def _cuts(task: Task, ring: Semiring, shape: Shape, chunk: int) -> list[Plan]:
-    """Speculative cuts in time, for chains that are slower and slower to forget."""
+    """Speculative cuts in time, for chains that are quick and slow to forget."""
     shortest = max(SHORTEST_MARGIN, chunk // 16)
     cuts = []
-    for margin in shortest, 6 * shortest, 36 * shortest:
+    for margin in shortest, 16 * shortest:
         windows = shape.steps // max(chunk, 3 * margin)
         if shape.states >= 512 and not task.looks_ahead:
             # Reading such a matrix takes longer than multiplying eight vectors by it.
@@ -105,8 +105,6 @@ def for_cpu(task: Task, shape: Shape, workers: int | None, hints: Hints) -> list
 
 def _ways_to_cut(task: Task, ring: Semiring, shape: Shape, chunk: int, hints: Hints) -> list[Plan]:
     cuts, whole = _cuts(task, ring, shape, chunk), Plan(ring, shape.steps)
-    if hints.sticky and len(cuts) == 3:
-        del cuts[1]
     if not cuts or shape.sequences * shape.states**2 > 64:
         return [*cuts, whole]
     if ring.underflows:

@@ -82,7 +82,7 @@ def _by_transfer(task: Task, plan: Plan, problem: Problem) -> Outcome:
     outcome = (
         _attempt(task, plan, problem, rows, edges)[0] if edges else Outcome(log_weight, (), ())
     )
-    return outcome._replace(log_weight=np.asarray(log_weight))
+    return outcome._replace(log_weight=jax.device_get(log_weight))
 
 
 def _attempt(

@@ -22,24 +22,25 @@ from jaxhmm.core.tasks import LIKELIHOOD, VITERBI, Answer, Task, forward_pass
 from jaxhmm.core.window import Window
 
 
-def _pinned(state: Array, like: Array) -> Array:
-    """Log messages shaped `like`, which allow only `state`; states are the first axis."""
-    allowed = with_lanes(jnp.arange(len(like)), like.ndim) == state
-    return jnp.where(allowed, 0, jnp.full_like(like, -jnp.inf))
+def _pinned(states: Array, like: Array, axis: int) -> Array:
+    """Log messages that allow only `states`, along a new `axis` the size of `like`'s first."""
+    return jnp.log(jax.nn.one_hot(states, len(like), dtype=like.dtype, axis=axis))
 
 
 def _transfer_matrix(window: Window) -> Answer:
-    ring, logs = window.ring, window.logs
-
-    def cross(state: Array) -> tuple[Array, Array]:
-        # The first window has no step before it: every row starts as the sequence does.
-        initial = jnp.where(logs.active[0], _pinned(state, logs.initial), logs.initial)
-        swept = sweep(ring, replace(window.trellis, initial=initial), peers="rows")
-        return swept.totals, ring.divide(swept.last, swept.totals[-1])
-
-    states = jnp.arange(len(logs.initial))
-    totals, matrix = jax.vmap(cross, out_axes=(None, 0), axis_name="rows")(states)
-    terms = jnp.where(window.owned, totals + window.offset, 0)
+    """Sweep from every state at once, along one more axis of lanes."""
+    trellis, lanes = window.trellis, window.trellis.initial.ndim - 1
+    spread = jax.tree.map(
+        lambda x: jnp.expand_dims(x, x.ndim - lanes),
+        trellis if trellis.varying else replace(trellis, transition=None),  # type: ignore[arg-type]
+    )
+    each_state = _pinned(jnp.arange(len(trellis.initial)), trellis.initial, axis=0)
+    # The first window has no step before it: every row starts as the sequence does.
+    initial = jnp.where(spread.active[0], with_lanes(each_state, lanes + 2), spread.initial)
+    spread = replace(spread, initial=initial, transition=spread.transition or trellis.transition)
+    swept = sweep(window.ring, spread, pooled=True)
+    terms = jnp.where(window.owned, swept.totals[:, 0] + window.offset, 0)
+    matrix = window.ring.divide(swept.last, swept.totals[-1]).swapaxes(0, 1)
     return Answer(accurate_sum(terms[:, 0], 0), sums=matrix)
 
 
@@ -52,7 +53,7 @@ def _messages(window: Window) -> Answer:
 def _path(window: Window) -> Answer:
     # Pinning both ends of each window makes the pieces one path, however ties are broken.
     answer = VITERBI.run(window)
-    pinned = jax.vmap(_pinned, (0, None))(answer.steps[:, None], window.logs.initial)
+    pinned = _pinned(answer.steps, window.logs.initial, axis=1)
     return answer._replace(steps=(pinned, pinned))
 
 
