@@ -41,7 +41,8 @@ def measure(operation: str, case: cases.Case, only_right_peers: bool) -> Cell:
     for name, call in calls.items():
         first_calls[name], found = judging.timed(call)
         error = judging.error(operation, case, found, right, knows_lengths=True)
-        if not error <= 1:
+        # A float32 scan in logarithms gets a sticky chain's expected moves to about 1e-4.
+        if not error <= (10 if operation == "gradient" and name != "jaxhmm" else 1):
             raise SystemExit(f"{name} is wrong for {operation}: {error:.3g} times the tolerance")
 
     peers, wrong = {}, []

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, final
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from numpy.typing import ArrayLike
 
@@ -147,10 +148,7 @@ class HMM(Module):
 
     def path_log_prob(self, data: Any, lengths: Any = None, *, states: Any) -> Array:
         """log P(x, path), for a path of state indices or of state names."""
-        read = sequences.read(data, lengths, self.emission)
-        path = paths.read(states, read, self.states)
-        chain, operation = self._chain(), operations.path_log_prob
-        return runner.run(operation, "auto", chain, self.emission, read, path).log_weight
+        return self._run(operations.path_log_prob, data, lengths, "auto", states).log_weight
 
     def names(self, path: Any) -> list:
         """The name of each step's state, or None for state -1; nested lists for a batch.
@@ -172,9 +170,22 @@ class HMM(Module):
     def _chain(self) -> tuple[Array, Dense, Array]:
         return _normalised(self.initial_logits, self.transition_logits, self.final_logits)
 
-    def _run(self, operation: Callable, data: Any, lengths: Any, method: Method) -> Any:
-        read = sequences.read(data, lengths, self.emission)
-        return runner.run(operation, method, self._chain(), self.emission, read)
+    def _run(self, operation: Callable, data: Any, lengths: Any, method: Method, *path: Any) -> Any:
+        if self.initial_logits.ndim != 1:
+            raise ValueError("This is a stack of models; call their methods under jax.vmap.")
+        model = jax.tree.map(_in_current_precision, self)
+        read = sequences.read(data, lengths, model.emission)
+        indices = (paths.read(states, read, self.states) for states in path)
+        return runner.run(operation, method, model._chain(), model.emission, read, *indices)
+
+
+def _in_current_precision(leaf: Any) -> Any:
+    dtype = checks.default_float()
+    if not isinstance(leaf, jax.Array | np.ndarray) or not jnp.issubdtype(leaf.dtype, jnp.floating):
+        return leaf
+    if isinstance(leaf, jax.Array) and leaf.dtype.itemsize > dtype.itemsize:
+        raise ValueError(f"This model was built in float64; to use it, {checks.X64_ADVICE}.")
+    return checks.cast("a parameter", leaf, dtype)
 
 
 @jax.jit

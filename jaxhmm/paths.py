@@ -1,6 +1,7 @@
 """Paths as people read and write them: state names and segments."""
 
 from collections.abc import Callable, Hashable
+from numbers import Real
 from typing import Any, NamedTuple
 
 import jax
@@ -54,6 +55,13 @@ def read(path: Any, data: Sequences | list[Sequences], names: Names) -> Any:
         if len(path) != len(data):
             raise ValueError(f"states has {len(path)} paths, but data has {len(data)} sequences.")
         return [read(*pair, names) for pair in zip(path, data, strict=True)]
+    if isinstance(path, list | tuple) and any(
+        isinstance(name, Real) and name != index for index, name in enumerate(names)
+    ):
+        raise ValueError(
+            f"The states are named {names}, so a list of numbers could be names or indices. Give "
+            "indices as an integer array, or names as np.array(names, dtype=object)."
+        )
     if not (isinstance(path, jax.Array) or is_traced(path)):
         path = as_array(list(path) if isinstance(path, str) else path)
         if path.dtype == object:

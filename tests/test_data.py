@@ -54,6 +54,7 @@ LABELS = categorical(symbols=[30, -1, 7], missing=-99)
         (LABELS, np.array([30, 7, -99, -1, 30], np.int8)),
         (LABELS, jnp.array([30, 7, -99, -1, 30])),
         (LABELS, pd.Series([30, 7, NAN, -1, 30])),
+        (categorical(missing=[NAN, -1]), np.array([0, 2, -1, 1, 0])),
         (categorical(symbols="aAé", missing="😀"), "aé😀Aa"),
     ],
 )
@@ -68,6 +69,11 @@ def test_one_sequence_of_symbols(model, data):
 def test_integer_types(dtype, convert):
     found = LETTERS.log_likelihood(convert(np.array([0, 1, 1], dtype)))
     assert_allclose(found, reference([0, 1, 1]).log_likelihood, rtol=1e-6)
+
+
+def test_any_kind_of_inner_sequence():
+    right = [reference([0, 1, 2]).log_likelihood, reference([0, 1]).log_likelihood]
+    assert_allclose(LETTERS.log_likelihood([range(3), range(2)]), right, rtol=1e-6)
 
 
 def test_a_string_is_one_token_when_symbols_are_words():
@@ -103,8 +109,12 @@ def test_vectors():
     x = np.array([[0.5, 1], [NAN, 2], [1, 0]])
     right = model.log_likelihood(x)
     frame = pd.DataFrame({"a": pd.array([0.5, None, 1], dtype="Float64"), "b": [1, 2, 0]})
-    for data in frame, x.tolist(), list(x), np.asfortranarray(x):
+    masked = list(np.ma.masked_equal(np.nan_to_num(x, nan=9), 9))
+    for data in frame, x.tolist(), list(x), np.asfortranarray(x), masked, pd.Series(list(x)):
         assert_array_equal(model.log_likelihood(data), right, strict=True)
+    gap = model.log_likelihood([[1, 2], [NAN, NAN], [3, 3]])
+    assert model.log_likelihood([[1, 2], None, [3, 3]]) == gap
+    assert model.log_likelihood([[None, [1, 2]], [[1, 2]]]).shape == (2,)
     several = model.log_likelihood([frame, x.tolist(), [], x[:0]])
     assert_allclose(several, [right, right, 0, 0], rtol=1e-6)
 

@@ -107,6 +107,9 @@ def test_bad_paths():
         (lambda: Categorical([[0, 0]]), r"sum of probs\[0\] is 0.0"),
         (lambda: Categorical(ROWS, symbols="abc"), "symbols has 3 entries"),
         (lambda: Categorical(ROWS, symbols="ab", missing="b"), "'b' is in both"),
+        (lambda: Categorical(ROWS, symbols="ab", missing=["NA"]), "'NA'.*read as a sequence"),
+        (lambda: Categorical(ROWS, symbols=[(0, 0), (0, 1)]), "read as a sequence"),
+        (lambda: jax.grad(lambda p: HMM([p, 1], ROWS, LETTERS).initial[0])(0.5), "initial is 1.5:"),
         (lambda: Gaussian([0, 1], [1, 0]), r"covariances\[1\] is 0.0.*positive"),
         (lambda: Gaussian([0, 1], [1, 1, 1]), r"covariances has shape \(3,\)"),
         (lambda: Gaussian([[0, 0]], [[[1, 2], [2, 1]]]), r"covariances\[0\].*positive definite"),
@@ -141,6 +144,7 @@ def test_parameters_spoilt_by_training():
         (TEXT, np.array([0, 2**32]), r"data\[1\] is 4294967296"),
         (TEXT, jnp.array([0, 7]), r"data\[1\] is 7"),
         (TEXT, np.zeros((5, 1), int), r"x\[:, 0\]"),
+        (TEXT, b"a\xff", r"data\[1\] is"),
         (TEXT, 1, r"needs shape \[..., T\]"),
         (NUMBERS, [0, np.inf], r"data\[1\] is inf"),
         (NUMBERS, np.array([0, 1e300]), r"data\[1\] is 1e\+300.*float32"),
@@ -171,3 +175,25 @@ def test_concatenated_sequences_get_the_fix():
         VECTORS.viterbi(np.zeros((10, 2)), lengths=[4, 6])
     with pytest.raises(ValueError, match="a list of sequences needs none"):
         TEXT.viterbi(["ab", "ab"], lengths=[1, 2])
+
+
+def test_numbers_that_could_be_names_or_indices():
+    model = HMM(EVEN, ROWS, LETTERS, states=[1, 0])
+    path = model.viterbi("aaa")
+    with pytest.raises(ValueError, match="names or indices"):
+        model.path_log_prob("aaa", states=model.names(path))
+    for states in path.states, np.array(model.names(path), object):
+        assert model.path_log_prob("aaa", states=states) == pytest.approx(float(path.log_prob))
+
+
+def test_what_cannot_be_represented_is_refused():
+    with jax.enable_x64():
+        wide = HMM(EVEN, ROWS, Gaussian([1e9, 1e9 + 3], [1, 1]))
+    with pytest.raises(ValueError, match="built in float64"):
+        wide.viterbi([1e9])
+    with pytest.raises(ValueError, match=r"symbols\[1\].*64-bit"):
+        HMM(EVEN, ROWS, Categorical(ROWS, symbols=[0, 10**10])).sample(jax.random.key(0), 3)
+    with pytest.raises(ValueError, match="stack of models"):
+        jax.tree.map(lambda leaf: jnp.stack([leaf, leaf]), NUMBERS).viterbi(np.zeros((4, 2)))
+    with pytest.raises(TypeError, match="real numbers"):
+        NUMBERS.viterbi(jnp.array([1j, 3]))

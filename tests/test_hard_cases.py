@@ -150,3 +150,19 @@ def test_a_tiny_probability_keeps_its_logarithm():
     assert_allclose(model.log_likelihood([1]), -115.129255, rtol=1e-6)
     rare = HMM([1, 0], [[1, 1e-50], [0, 1]], emissions.Categorical(np.eye(2)))
     assert_allclose(rare.log_likelihood([0, 1]), -115.129255, rtol=1e-6)
+
+
+def test_a_gross_outlier_does_not_disturb_its_neighbours(run):
+    model = gaussian_model([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], [0, 3])
+    assert_array_equal(run(HMM.viterbi, model, np.array([3, 99999, 1.2])).states, 1)
+    emission = np.float32([[-5, 0], [-1e9, -1e9], [0, -0.5]])
+    arguments = log([0.5, 0.5]), log([[0.9, 0.1], [0.1, 0.9]]), emission
+    right = oracles.by_recursion(*arguments[:2], emission - emission.max(1)[:, None], np.zeros(2))
+    assert_allclose(run(jaxhmm.forward, *arguments).probs, right.filtered, atol=1e-6)
+    assert_array_equal(run(jaxhmm.viterbi, *arguments).states, 1)
+
+
+def test_an_outlier_that_only_an_unreachable_state_explains(run):
+    emission = np.float32([[0, 0, 0], [-1e7, -2e7, 0], [0, 0, 0]])
+    smoothed = run(jaxhmm.posterior, *map(log, LEFT_TO_RIGHT), emission)
+    assert_allclose(smoothed.probs, [[1, 0, 0], [1, 0, 0], [0.9, 0.1, 0]], atol=1e-6)

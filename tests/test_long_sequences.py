@@ -74,3 +74,16 @@ def test_flat_emissions(call):
     assert_allclose(smoothed.log_likelihood, STEPS * float(emission[0, 0]), rtol=1e-6)
     assert_allclose(smoothed.probs[:, 0], (1 + (1 - 2 * leave) ** np.arange(STEPS)) / 2, atol=1e-4)
     assert not call(jaxhmm.viterbi, initial, rows, emission).states.any()
+
+
+@pytest.mark.parametrize("call", ["auto", "jit", "scan"], indirect=True)
+def test_a_sticky_chain_with_many_states(call):
+    """Weak evidence lets a bias in each step's rounding build up over a thousand steps."""
+    size = 150
+    emission = np.float32(np.random.default_rng(2).normal(-1, 0.1, (2000, size)))
+    rows = np.where(np.eye(size), 0.999, 0.001 / (size - 1))
+    arguments = np.float32(log(np.full(size, 1 / size))), np.float32(log(rows)), emission
+    right = oracles.by_recursion(*arguments, np.zeros(size))
+    counts = call(jaxhmm.expected_counts, *arguments)
+    assert_allclose(counts.emission, right.probs, atol=1e-4)
+    assert_allclose(counts.transition, right.moves, rtol=1e-4, atol=1e-4)

@@ -13,7 +13,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxhmm import HMM
-from jaxhmm.emissions import Categorical
+from jaxhmm.emissions import Categorical, Gaussian
 
 ROWS, PROBS = np.array([[0.8, 0.2], [0, 1]]), np.array([[0.9, 0.1], [0.3, 0.7]])
 MODEL = HMM([1, 0], ROWS, Categorical(PROBS, symbols="HT"), states=["on", "off"])
@@ -103,3 +103,14 @@ jax.config.update("jax_num_cpu_devices", 3)  # refused once a device has started
 assert jax.device_count("cpu") == 3
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("mode", [jax.disable_jit, jax.debug_nans, jax.enable_x64])
+def test_under_jax_modes(mode):
+    """The outlier makes the first plan underflow."""
+    size = 16
+    emission = Gaussian(20.0 * np.arange(size)[:, None], np.ones((size, 1, 1)))
+    model, x = HMM(np.eye(size)[0], np.eye(size), emission), np.r_[20, np.zeros(39)][:, None]
+    with mode(True):
+        found = model.log_likelihood(x)
+    assert_allclose(found, -200 - 20 * np.log(2 * np.pi), rtol=1e-6)

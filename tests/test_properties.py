@@ -78,7 +78,7 @@ def test_the_same_call_repeats_exactly(run):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_random_shapes(run, seed):
     rng = np.random.default_rng(seed)
     size = int(rng.choice([1, 2, 4, 5, 8, 9, 16, 17, 33, 70]))

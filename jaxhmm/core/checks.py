@@ -34,8 +34,9 @@ def reject(name: str, values: Any, wrong: Any, advice: str) -> None:
         place = np.unravel_index(np.argmax(wrong), np.shape(wrong))
         index = f"[{', '.join(map(str, place))}]" if place else ""
         value = values[place]
-        shown = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
-        raise ValueError(f"{name}{index} is {shown!r}: {advice}")
+        if isinstance(value, np.ndarray | np.generic | jax.Array):
+            value = value.tolist() if value.ndim else value.item()
+        raise ValueError(f"{name}{index} is {value!r}: {advice}")
 
 
 def expect_shape(name: str, value: Any, shape: tuple[int, ...], meaning: str) -> None:

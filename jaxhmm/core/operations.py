@@ -84,9 +84,9 @@ def backward(problem: Problem, method: Method) -> Backward:
 
 @jax.jit
 def _table(outcome: Outcome) -> Table:
-    rows, increments = outcome.steps
+    rows, shifts, increments = outcome.steps
     earlier = jnp.concatenate([jnp.zeros_like(increments[..., :1, :]), increments[..., :-1, :]], -2)
-    return Table(outcome.log_weight, rows + jnp.cumsum(earlier, -2))
+    return Table(outcome.log_weight, rows + (shifts + jnp.cumsum(earlier, -2)))
 
 
 @jax.jit

@@ -72,6 +72,7 @@ def sweep(
     If `pooled`, the first axis of lanes shares its largest total, so that they stay comparable.
     """
     shared, per_step = _moves(trellis, reverse)
+    shared_propagator = shared.propagator(ring) if shared else None
     start = trellis.final if reverse else trellis.initial
 
     def total_of(message: Array) -> Array:
@@ -83,7 +84,11 @@ def sweep(
     def step(previous: Array, inputs: tuple) -> tuple[Array, tuple[Array, Array, Array]]:
         emission, active, follows, moves = inputs
         total = total_of(previous)
-        moved = ring.divide((shared or moves).propagate(ring, previous), total)
+        propagate = shared_propagator or moves.propagator(ring)
+        if ring.underflows:  # dividing last saves a pass, and costs plain numbers no precision
+            moved = ring.divide(propagate(previous), total)
+        else:
+            moved = propagate(ring.divide(previous, total))
         predicted = jnp.where(follows, moved, start)
         message = jnp.where(active, ring.times(predicted, emission), previous)
         return message, (predicted, message, total)
@@ -115,13 +120,13 @@ def traceback(trellis: Trellis, best: Sweep) -> Array:
     the path follows costs K here.
     """
     shared, per_step = _moves(trellis, reverse=True)
-    end = _argmax(best.last + trellis.final)
+    end = _argmax(best.last - best.totals[-1] + trellis.final)
 
     def step(following: Array, inputs: tuple) -> tuple[Array, Array]:
-        message, continues, moves = inputs
-        state = _argmax(message + (shared or moves).row(following))
+        message, total, continues, moves = inputs
+        state = _argmax(message - total + (shared or moves).row(following))
         state = jnp.where(continues[0], state, end)
         return state, state
 
-    inputs = best.messages, linked(trellis.active, reverse=True), per_step
+    inputs = best.messages, best.totals, linked(trellis.active, reverse=True), per_step
     return lax.scan(step, end, inputs, reverse=True, unroll=trellis.unroll)[1]

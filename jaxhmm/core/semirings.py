@@ -33,7 +33,6 @@ class Semiring(ABC):
     operations far better than short reductions. At 0 every sum is a reduction."""
 
     zero: ClassVar[float]
-    one: ClassVar[float]
     underflows: ClassVar[bool] = False
 
     @abstractmethod
@@ -64,7 +63,10 @@ class Semiring(ABC):
         return self._reduce(weight, axis)
 
     def offset(self, log_emission: Array, axis: int) -> Array:
-        """What to take off log emissions, whose states lie along `axis`, to bring them near 0."""
+        """What to take off log emissions, whose states lie along `axis`, to bring them near 0.
+
+        An outlier's huge log-density would otherwise round away whatever is added to it.
+        """
         peak = MaxPlus(self.block).sum(lax.stop_gradient(log_emission), axis)
         return _unless_impossible(peak)
 
@@ -90,7 +92,7 @@ class Semiring(ABC):
 
 
 class _Logarithmic(Semiring):
-    zero, one = -jnp.inf, 0.0
+    zero = -jnp.inf
 
     def from_log(self, log_weight: Array) -> Array:
         return log_weight
@@ -117,10 +119,6 @@ class MaxPlus(_Logarithmic):
 
     def _reduce(self, weight: Array, axis: int) -> Array:
         return weight.max(axis, keepdims=True)
-
-    def offset(self, log_emission: Array, axis: int) -> Array:
-        # A maximum rounds nothing, so an offset would not repay its pass over the data.
-        return jnp.zeros_like(lax.slice_in_dim(log_emission, 0, 1, axis=axis))
 
 
 @final
@@ -152,7 +150,7 @@ class SumProduct(Semiring):
     well_connected: bool | None = None
     """Which of the two proofs the chain needs, if that is known before compiling."""
 
-    zero, one = 0.0, 1.0
+    zero = 0.0
     underflows = True
 
     def from_log(self, log_weight: Array) -> Array:

@@ -1,14 +1,16 @@
 """Transition structures: the only code that knows which moves exist and how they are stored."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Self, final
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxhmm.core.semirings import Semiring, with_lanes
+from jaxhmm.core.semirings import MaxPlus, Semiring, with_lanes
 from jaxhmm.core.summation import accurate_sum
 
 
@@ -20,8 +22,8 @@ class Structure(ABC):
         """The same moves, each running the other way."""
 
     @abstractmethod
-    def propagate(self, ring: Semiring, message: Array) -> Array:
-        """Carry a `[K, ...]` message along every move."""
+    def propagator(self, ring: Semiring) -> Callable[[Array], Array]:
+        """The function that carries a `[K, ...]` message along every move."""
 
     @abstractmethod
     def row(self, source: Array) -> Array:
@@ -51,8 +53,16 @@ class Dense(Structure):
     def transposed(self) -> "Dense":
         return Dense(self.matrix.swapaxes(0, 1))
 
-    def propagate(self, ring: Semiring, message: Array) -> Array:
-        return ring.contract(self.matrix, message)
+    def propagator(self, ring: Semiring) -> Callable[[Array], Array]:
+        if isinstance(ring, MaxPlus) or len(self.matrix) <= 16 or self.matrix.ndim > 2:
+            return partial(ring.contract, self.matrix)
+        # Added one by one to the weight of staying, many small moves would each be rounded the
+        # same way at every step, and a sticky chain remembers that for long.
+        stay = self.matrix.diagonal()
+        leave = jnp.where(jnp.eye(len(stay), dtype=bool), ring.zero, self.matrix)
+        return lambda message: ring.add(
+            [ring.times(with_lanes(stay, message.ndim), message), ring.contract(leave, message)]
+        )
 
     def row(self, source: Array) -> Array:
         matrix = with_lanes(self.matrix, source.ndim + 2)

@@ -21,11 +21,12 @@ def accurate_sum(terms: Any, axis: int) -> Any:
     """Sum along `axis`. Left to itself XLA may add in one long run, which drifts in float32."""
     if isinstance(terms, np.ndarray):
         return terms.sum(axis, dtype=np.float64).astype(terms.dtype)
-    axis %= terms.ndim
-    if not isinstance(terms.shape[axis], int) or not terms.shape[axis]:  # symbolic, or empty
+    size = terms.shape[axis]
+    if not isinstance(size, int) or not size:  # symbolic, or empty
         return terms.sum(axis)
-    while (size := terms.shape[axis]) > 1:
-        parts = min(size, _BRANCHES)
-        terms = jnp.pad(terms, [(0, -size % parts * (a == axis)) for a in range(terms.ndim)])
-        terms = pairwise(jnp.add, jnp.split(terms, parts, axis))
-    return terms.squeeze(axis)
+    if size <= _BRANCHES:
+        return pairwise(jnp.add, jnp.unstack(terms, axis=axis))
+    run, rest = divmod(size, _BRANCHES)
+    *runs, remainder = jnp.split(terms, run * np.arange(1, _BRANCHES + 1), axis)
+    total = accurate_sum(pairwise(jnp.add, runs), axis)
+    return total + remainder.sum(axis) if rest else total

@@ -99,17 +99,17 @@ def _smooth(window: Window, *, count: bool) -> Answer:
 
 
 def _table(window: Window, *, emitted: bool) -> Answer:
-    """Rows of a table, each less the increments of the steps before it, and those increments."""
-    ring, logs = window.ring, window.logs
+    """A table's rows near 0, the shift that each needs, and the increment for those after it."""
+    ring, logs, offset = window.ring, window.logs, window.offset
     forward = sweep(ring, window.trellis)
     # A table shows even its least entries, so none of them may be in doubt.
     doubt = Limits.of(window.trellis).absorbed(forward.totals) if ring.underflows else None
     rows = jnp.where(linked(logs.active), ring.to_log(forward.predicted), logs.initial[None])
-    rows = rows + logs.emission if emitted else rows
-    increments = ring.to_log(forward.totals) + window.offset
+    rows = jnp.where(logs.active, rows + (logs.emission - offset) if emitted else rows, -jnp.inf)
+    shifts = offset if emitted else jnp.zeros_like(offset), ring.to_log(forward.totals) + offset
     return Answer(
         _log_weight(window, forward, doubt),
-        steps=(jnp.where(logs.active, rows, -jnp.inf), jnp.where(logs.active, increments, 0)),
+        steps=(rows, *(jnp.where(logs.active, shift, 0) for shift in shifts)),
         seams=(ring.to_log(window.seam(forward.predicted)),),
     )
 

@@ -27,6 +27,15 @@ class Alphabet:
     def __post_init__(self) -> None:
         if shared := set(self.symbols) & set(self.missing):
             raise ValueError(f"{shared.pop()!r} is in both symbols and missing; keep it in one.")
+        for label in self.symbols + self.missing:
+            if isinstance(label, tuple):
+                raise ValueError(f"The label {label!r} would read as a sequence; use a string.")
+        for marker in self.missing if self.of_characters else ():
+            if isinstance(marker, str) and len(marker) != 1:
+                raise ValueError(
+                    f"missing holds {marker!r}, which would read as a sequence, since the symbols "
+                    "are characters. Replace it in the data with None, or with one character."
+                )
 
     def __hash__(self) -> int:
         # Every call of a compiled function hashes this, and a vocabulary can be long.
@@ -72,7 +81,7 @@ class Alphabet:
     def code(self, token: Any) -> int:
         if is_missing(token):
             return self.missing_code
-        token = token.decode("ascii") if isinstance(token, bytes) else token
+        token = token.decode("ascii", "replace") if isinstance(token, bytes) else token
         if not isinstance(token, Hashable):
             return self.unknown_code
         exact = self._codes.get(token)

@@ -25,7 +25,7 @@ def padded_length(length: int) -> int:
 
 
 def buckets(lengths: np.ndarray) -> list[np.ndarray]:
-    """Group the sequences' indices so that padding at most about doubles the work."""
+    """Group sequences within a factor of two in length; the last few join the group before."""
     groups, remaining = [], np.argsort(-lengths, kind="stable")
     affordable = max(int(lengths.sum()) // 8, 1 << 12)
     while len(remaining):

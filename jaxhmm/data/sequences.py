@@ -1,6 +1,6 @@
 """Tell one sequence from several, and check their shapes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxhmm.core import checks
 from jaxhmm.core.problem import is_traced
-from jaxhmm.data.values import as_array
+from jaxhmm.data.values import as_array, is_missing
 
 
 class Reader(Protocol):
@@ -55,9 +55,9 @@ def _holds_sequences(data: Any, reader: Reader) -> bool:
     def is_sequence(item: Any) -> bool:
         if _is_text(item):
             return reader.reads_text and len(item) != 1
-        if reader.event_shape and isinstance(item, list | tuple):
-            return not item or np.ndim(item[0]) >= len(reader.event_shape)
-        return getattr(item, "ndim", isinstance(item, list | tuple)) > len(reader.event_shape)
+        if isinstance(item, Sequence):
+            return not item or any(np.ndim(step) >= len(reader.event_shape) for step in item)
+        return getattr(item, "ndim", 0) > len(reader.event_shape)
 
     if not isinstance(data, list):
         kind = getattr(getattr(data, "dtype", None), "kind", "")
@@ -78,11 +78,15 @@ def _read_item(name: str, item: Any, reader: Reader) -> Sequences:
 def _read_array(name: str, data: Any, lengths: Any, reader: Reader) -> Sequences:
     event, is_table = reader.event_shape, hasattr(data, "columns")
     if _is_text(data):
-        data = data if isinstance(data, str) else data.decode("ascii")
+        data = data if isinstance(data, str) else data.decode("ascii", "replace")
         data = data if reader.reads_text else as_array([data])
-    elif is_traced(data):
+    elif isinstance(data, jax.Array) or is_traced(data):
         data = checks.numbers(name, data)
-    elif not isinstance(data, jax.Array):
+    else:
+        if event and (
+            isinstance(data, Sequence) or (getattr(data, "ndim", 0) == 1 and data.dtype == object)
+        ):
+            data = [np.full(event, np.nan) if is_missing(step) else step for step in data]
         try:
             data = as_array(data)
         except ValueError as error:

@@ -10,8 +10,10 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
+from jaxhmm.core import checks
 from jaxhmm.data import parameters
 from jaxhmm.data.alphabet import Alphabet
+from jaxhmm.data.values import is_missing
 from jaxhmm.emissions.base import Emission
 from jaxhmm.module import static
 
@@ -49,7 +51,7 @@ class Categorical(Emission):
         )
         self._assign(
             logits=parameters.leaf("probs", parameters.log_rows("probs", table)),
-            alphabet=Alphabet(alphabet.symbols, markers),
+            alphabet=Alphabet(alphabet.symbols, tuple(m for m in markers if not is_missing(m))),
         )
 
     @property
@@ -87,9 +89,14 @@ class Categorical(Emission):
 
     def sample(self, key: Array, states: Array) -> Array:
         """Draw the symbols themselves if they are numbers, and otherwise their indices."""
-        probs = self.probs
+        probs, numbers = self.probs, self.alphabet.numbers
+        narrowed = numbers.astype(jax.dtypes.canonicalize_dtype(numbers.dtype))
+        if numbers.dtype.kind != "f":
+            checks.reject(
+                "symbols", numbers, narrowed != numbers, f"to draw it, {checks.X64_ADVICE}."
+            )
         # Rounding in the running sum must not open a gap for a symbol of probability zero.
         edges = jax.lax.cummax(jnp.where(probs > 0, probs.cumsum(-1), 0), 1)
         draws = jax.random.uniform(key, states.shape, probs.dtype)
         picks = jax.vmap(lambda row: jnp.searchsorted(row, draws * row[-1], "right"))(edges)
-        return jnp.asarray(self.alphabet.numbers)[jnp.take_along_axis(picks, states[None], 0)[0]]
+        return jnp.asarray(narrowed)[jnp.take_along_axis(picks, states[None], 0)[0]]

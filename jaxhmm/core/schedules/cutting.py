@@ -102,7 +102,7 @@ def _load(plan: Plan, problem: Problem, ids: Array | None, edges: Edges | None) 
     def pick(x: Array, *index: Array) -> Array:
         return x.at[index].get(mode="clip", wrap_negative_indices=False)
 
-    def cut(x: Array, *, unfused: bool = False) -> Array:  # [B, T, ...] -> [N, ...], with lanes
+    def cut(x: Array) -> Array:  # [B, T, ...] -> [N, ...], with lanes
         whole = offsets.size == problem.num_steps == plan.chunk
         if ids is None:
             steps = plan.chunk * jnp.arange(windows)[:, None] + offsets[None]
@@ -111,13 +111,13 @@ def _load(plan: Plan, problem: Problem, ids: Array | None, edges: Edges | None) 
         if not plan.lanes_last:
             return pick(x, ids[None] // windows, times)
         x = pick(x, ids) if whole else pick(x, ids[:, None] // windows, times.T)
-        return _unfused(_lanes_last, x, always=ids[0] >= 0) if unfused else _lanes_last(x)
+        return _unfused(_lanes_last, x, always=ids[0] >= 0)
 
     def edge(holds_end: Array, weights: Array, message: Array) -> Array:
         chosen = jnp.where(holds_end[:, None], weights[None], message)
         return chosen.T if plan.lanes_last else chosen
 
-    emission = cut(problem.observations, unfused=plan.ring.underflows)
+    emission = cut(problem.observations)
     if problem.emit is not None and plan.lanes_last:
         emission = problem.emit(jnp.moveaxis(emission, -1, 1)).swapaxes(1, 2)
     elif problem.emit is not None:

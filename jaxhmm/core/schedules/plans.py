@@ -63,11 +63,11 @@ def _cuts(task: Task, ring: Semiring, shape: Shape, chunk: int) -> list[Plan]:
 
 def _ideal_lanes(task: Task, states: int) -> int:
     """Enough lanes to outweigh the cost of starting each operation; few enough to stay in cache."""
-    if task.looks_ahead and not task.best_path:  # it keeps two tables
+    if task.best_path:
+        return 128 if states <= 8 else 32
+    if task.looks_ahead:  # it keeps two tables
         return 128 if states <= 8 else 64 if states <= 32 else 16
-    return (
-        256 if states <= 4 else 128 if states <= 8 else 32 if task.best_path or states > 32 else 64
-    )
+    return 256 if states <= 4 else 128 if states <= 8 else 64 if states <= 32 else 32
 
 
 def _tiled(task: Task, plan: Plan, shape: Shape, workers: int | None) -> Plan:
@@ -105,6 +105,8 @@ def for_cpu(task: Task, shape: Shape, workers: int | None, hints: Hints) -> list
 
 def _ways_to_cut(task: Task, ring: Semiring, shape: Shape, chunk: int, hints: Hints) -> list[Plan]:
     cuts, whole = _cuts(task, ring, shape, chunk), Plan(ring, shape.steps)
+    if isinstance(ring, LogSumExp) and shape.states > 32:  # one lane already fills the vector units
+        return [whole]
     if not cuts or shape.sequences * shape.states**2 > 64:
         return [*cuts, whole]
     if ring.underflows:

@@ -32,6 +32,9 @@ COMPILER_OPTIONS: dict[str, Any] = {
 
 def suits(problem: Problem) -> bool:
     """Whether a concrete problem is not empty, and lies on one CPU device."""
+    # Tiles must be compiled, and they signal underflow with NaN.
+    if jax.config.jax_disable_jit or jax.config.jax_debug_nans:  # type: ignore[attr-defined]
+        return False
     arrays = [x for x in jax.tree.leaves(problem) if isinstance(x, jax.Array)]
     devices: set[Any] = {device for x in arrays for device in x.sharding.device_set}
     return [device.platform for device in devices] == ["cpu"] and problem.observations.size > 0
