@@ -1,4 +1,4 @@
-"""Choose, from shapes and platform alone, the plans to try: fastest first, infallible last."""
+"""Choose, from shapes and platform, the plans to try: fastest first, infallible last."""
 
 import math
 from dataclasses import replace
@@ -84,7 +84,9 @@ def _tiled(task: Task, plan: Plan, shape: Shape, workers: int | None) -> Plan:
         # multiplies a lone vector by a transposed matrix thirty times too slowly.
         fewest = min(max(count, 2), 4) if plan.ring.underflows and shape.states > 64 else 1
         lanes = max(_ceil(count, tiles), fewest)
-    lanes_last = lanes >= 8 and shape.states <= (20 if task.best_path else 32)
+    # XLA takes seconds to compile a matrix product with only a few dozen columns.
+    enough = 33 if plan.ring.underflows and shape.states > 8 else 8
+    lanes_last = lanes >= enough and shape.states <= (20 if task.best_path else 32)
     if lanes_last and lanes < count:
         lanes = _ceil(lanes, 8) * 8
     # Along the states, XLA does better with the plain reductions of a log-sum-exp.
@@ -105,16 +107,17 @@ def for_cpu(task: Task, shape: Shape, workers: int | None, hints: Hints) -> list
 
 def _ways_to_cut(task: Task, ring: Semiring, shape: Shape, chunk: int, hints: Hints) -> list[Plan]:
     cuts, whole = _cuts(task, ring, shape, chunk), Plan(ring, shape.steps)
-    if isinstance(ring, LogSumExp) and shape.states > 32:  # one lane already fills the vector units
-        return [whole]
     if not cuts or shape.sequences * shape.states**2 > 64:
-        return [*cuts, whole]
+        # A failed cut must cost little beside the uncut sequence, or else be unlikely.
+        dear = shape.states > 64 if task.best_path else not ring.underflows
+        no_gain = isinstance(ring, LogSumExp) and shape.states > 32
+        return [whole] if no_gain or (dear and hints.sticky) else [*cuts, whole]
     if ring.underflows:
         return cuts[:1] if shape.states <= 4 else cuts
     # So few lanes leave the vector units room for transfer matrices, at K times the arithmetic.
     coarse = Plan(ring, cuts[0].windows(shape.steps))
     exact = Plan(ring, cuts[0].chunk, run_in=1, coarse=coarse)
-    likely_to_fail = hints.sticky and shape.states <= 4
+    likely_to_fail = hints.sticky and (shape.states <= 4 or not task.best_path)
     return [exact, whole] if likely_to_fail else [cuts[0], exact, whole]
 
 

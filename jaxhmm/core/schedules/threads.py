@@ -158,6 +158,8 @@ def _compile(
     arguments = layout.unflatten(jax.ShapeDtypeStruct(*kind) for kind in types)
     with jax.default_device(device):
         lowered = jax.jit(partial(function, task, plan)).lower(*arguments)
+    if arguments[0].num_sequences == plan.lanes == 1:  # no other tile wants the other cores
+        return lowered.compile()
     try:
         return lowered.compile(COMPILER_OPTIONS)
     except jax.errors.JaxRuntimeError:  # XLA may drop an option; they only save time
