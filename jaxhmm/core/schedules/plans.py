@@ -35,6 +35,7 @@ class Hints(NamedTuple):
 
     well_connected: bool | None = None  # see `underflow.py`
     sticky: bool = False  # some state is likely to outlast the shortest margin
+    absorbing: bool = False  # some state is never left, so the chain never forgets
 
 
 def _ceil(a: int, b: int) -> int:
@@ -109,7 +110,7 @@ def _ways_to_cut(task: Task, ring: Semiring, shape: Shape, chunk: int, hints: Hi
     cuts, whole = _cuts(task, ring, shape, chunk), Plan(ring, shape.steps)
     if not cuts or shape.sequences * shape.states**2 > 64:
         # A failed cut must cost little beside the uncut sequence, or else be unlikely.
-        dear = shape.states > 64 if task.best_path else not ring.underflows
+        dear = (shape.states > 64 or hints.absorbing) if task.best_path else not ring.underflows
         no_gain = isinstance(ring, LogSumExp) and shape.states > 32
         return [whole] if no_gain or (dear and hints.sticky) else [*cuts, whole]
     if ring.underflows:

@@ -55,6 +55,7 @@ def _hints(problem: Problem) -> plans.Hints:
     return plans.Hints(
         well_connected=bool(matrix.min() >= math.log(least_move(problem.log_initial))),
         sticky=bool(matrix.diagonal().max() * plans.SHORTEST_MARGIN > -1),
+        absorbing=bool((matrix.diagonal() == 0).any()),
     )
 
 
