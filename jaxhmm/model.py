@@ -49,6 +49,7 @@ class HMM(Module):
 
     Every method takes `data` as a string, an array `[..., T, *event_shape]` with optional
     `lengths`, a pandas object, or a list of sequences of any lengths. None and NaN are missing.
+    A regression also takes `inputs`, laid out as the data is, with P numbers at each step.
 
     >>> from jaxhmm import emissions
     >>> coins = emissions.Categorical([[0.5, 0.5], [0.9, 0.1]], symbols="HT")
@@ -118,37 +119,53 @@ class HMM(Module):
     def final(self) -> Array | None:
         return None if self.final_logits is None else jnp.exp(self._chain()[2])
 
-    def viterbi(self, data: Any, lengths: Any = None, *, method: Method = "auto") -> Path:
+    def viterbi(
+        self, data: Any, lengths: Any = None, *, inputs: Any = None, method: Method = "auto"
+    ) -> Path:
         """The most probable path: `.states` and `.log_prob`."""
-        return self._run(operations.viterbi, data, lengths, method)
+        return self._run(operations.viterbi, data, lengths, inputs, method)
 
-    def log_likelihood(self, data: Any, lengths: Any = None, *, method: Method = "auto") -> Array:
+    def log_likelihood(
+        self, data: Any, lengths: Any = None, *, inputs: Any = None, method: Method = "auto"
+    ) -> Array:
         """log P(x), for each sequence."""
-        return self._run(operations.log_likelihood, data, lengths, method).log_weight
+        return self._run(operations.log_likelihood, data, lengths, inputs, method).log_weight
 
-    def posterior(self, data: Any, lengths: Any = None, *, method: Method = "auto") -> Posterior:
+    def posterior(
+        self, data: Any, lengths: Any = None, *, inputs: Any = None, method: Method = "auto"
+    ) -> Posterior:
         """Each step's state given the whole sequence: `.probs`, `.states`, `.log_likelihood`."""
-        return self._run(operations.posterior, data, lengths, method)
+        return self._run(operations.posterior, data, lengths, inputs, method)
 
-    def forward(self, data: Any, lengths: Any = None, *, method: Method = "auto") -> Forward:
+    def forward(
+        self, data: Any, lengths: Any = None, *, inputs: Any = None, method: Method = "auto"
+    ) -> Forward:
         """The forward pass: `.probs` (filtered), `.log_table` and `.log_likelihood`."""
-        return self._run(operations.forward, data, lengths, method)
+        return self._run(operations.forward, data, lengths, inputs, method)
 
-    def backward(self, data: Any, lengths: Any = None, *, method: Method = "auto") -> Backward:
+    def backward(
+        self, data: Any, lengths: Any = None, *, inputs: Any = None, method: Method = "auto"
+    ) -> Backward:
         """The backward pass: `.log_table` and `.log_likelihood`."""
-        return self._run(operations.backward, data, lengths, method)
+        return self._run(operations.backward, data, lengths, inputs, method)
 
-    def viterbi_table(self, data: Any, lengths: Any = None, *, method: Method = "auto") -> Array:
+    def viterbi_table(
+        self, data: Any, lengths: Any = None, *, inputs: Any = None, method: Method = "auto"
+    ) -> Array:
         """The log-probability of the best path to each step and state."""
-        return self._run(operations.viterbi_table, data, lengths, method).log_table
+        return self._run(operations.viterbi_table, data, lengths, inputs, method).log_table
 
-    def expected_counts(self, data: Any, lengths: Any = None, *, method: Method = "auto") -> Counts:
+    def expected_counts(
+        self, data: Any, lengths: Any = None, *, inputs: Any = None, method: Method = "auto"
+    ) -> Counts:
         """Expected starts, moves, visits and ends, for each sequence."""
-        return self._run(operations.expected_counts, data, lengths, method)
+        return self._run(operations.expected_counts, data, lengths, inputs, method)
 
-    def path_log_prob(self, data: Any, lengths: Any = None, *, states: Any) -> Array:
+    def path_log_prob(
+        self, data: Any, lengths: Any = None, *, states: Any, inputs: Any = None
+    ) -> Array:
         """log P(x, path), for a path of state indices or of state names."""
-        return self._run(operations.path_log_prob, data, lengths, "auto", states).log_weight
+        return self._run(operations.path_log_prob, data, lengths, inputs, "auto", states).log_weight
 
     def names(self, path: Any) -> list:
         """The name of each step's state, or None for state -1; nested lists for a batch.
@@ -161,22 +178,36 @@ class HMM(Module):
         """The runs of one state, as `(start, end, name)`; nested lists for a batch."""
         return paths.to_segments(path, self.states)
 
-    def sample(self, key: Array, length: int) -> Sample:
+    def sample(self, key: Array, length: int, *, inputs: Any = None) -> Sample:
         """Draw `length` steps. A model with `final` probabilities may end sooner."""
         if operator.index(length) < 0:
             raise ValueError(f"length is {length}, but cannot be negative.")
-        return _sample(self, key, operator.index(length))
+        length, width = operator.index(length), self.emission.num_inputs
+        sequences.expect_inputs(inputs, width)
+        if not width:
+            return _sample(self, key, length)
+        inputs = sequences.read_inputs("inputs", inputs, np.array(length), length, width)
+        return _sample(self, key, length, inputs)
 
     def _chain(self) -> tuple[Array, Dense, Array]:
         return _normalised(self.initial_logits, self.transition_logits, self.final_logits)
 
-    def _run(self, operation: Callable, data: Any, lengths: Any, method: Method, *path: Any) -> Any:
-        if self.initial_logits.ndim != 1:
-            raise ValueError("This is a stack of models; call their methods under jax.vmap.")
-        model = jax.tree.map(_in_current_precision, self)
-        read = sequences.read(data, lengths, model.emission)
+    def _run(
+        self, operation: Callable, data: Any, lengths: Any, inputs: Any, method: Method, *path: Any
+    ) -> Any:
+        model = ready(self)
+        read = sequences.read(data, lengths, model.emission, inputs)
         indices = (paths.read(states, read, self.states) for states in path)
         return runner.run(operation, method, model._chain(), model.emission, read, *indices)
+
+
+def ready(model: HMM) -> HMM:
+    """The model in the precision that JAX is now set to."""
+    if not isinstance(model, HMM):
+        raise TypeError(f"model is of type {type(model).__name__}, but must be an HMM.")
+    if model.initial_logits.ndim != 1:
+        raise ValueError("This is a stack of models; call their methods under jax.vmap.")
+    return jax.tree.map(_in_current_precision, model)
 
 
 def _in_current_precision(leaf: Any) -> Any:
@@ -198,7 +229,7 @@ def _normalised(initial: Array, moves: Array, final: Array | None) -> tuple[Arra
 
 
 @partial(jax.jit, static_argnums=2)
-def _sample(model: HMM, key: Array, length: int) -> Sample:
+def _sample(model: HMM, key: Array, length: int, *inputs: Array) -> Sample:
     log_initial, moves, log_final = model._chain()
     size, (path_key, emission_key) = model.num_states, jax.random.split(key)
     if model.final_logits is None:
@@ -213,7 +244,7 @@ def _sample(model: HMM, key: Array, length: int) -> Sample:
     noise = jax.random.gumbel(path_key, (length, size + 1), log_initial.dtype)
     _, drawn = lax.scan(step, jnp.append(log_initial, -jnp.inf), noise)
     ended = lax.cummax(drawn) == size
-    observations = model.emission.sample(emission_key, jnp.where(ended, 0, drawn))
+    observations = model.emission.sample(emission_key, jnp.where(ended, 0, drawn), *inputs)
     blank = jnp.nan if jnp.issubdtype(observations.dtype, jnp.floating) else -1
     return Sample(
         jnp.where(ended, -1, drawn).astype(jnp.int32),

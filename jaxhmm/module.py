@@ -1,7 +1,7 @@
 """The base of models and emissions: immutable dataclasses that are pytrees."""
 
 import dataclasses
-from typing import Any, dataclass_transform
+from typing import Any, Self, dataclass_transform
 
 import jax
 
@@ -44,6 +44,12 @@ class Module:
 
     def _assign(self, **fields: Any) -> None:
         self.__dict__.update(fields)
+
+    def _with(self, **fields: Any) -> Self:
+        """A copy with some fields replaced, unchecked."""
+        other = object.__new__(type(self))
+        other._assign(**vars(self) | fields)
+        return other
 
 
 def _needs_init(cls: type) -> bool:

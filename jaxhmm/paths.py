@@ -69,5 +69,4 @@ def read(path: Any, data: Sequences | list[Sequences], names: Names) -> Any:
             found = np.vectorize(lambda name: indices.get(name, -2), otypes=[int])(path)
             checks.reject("states", path, found == -2, f"the states are {names}.")
             path = found
-    steps = data.values.shape[data.lengths.ndim]
-    return checks.path_states(path, data.lengths, steps, len(names))
+    return checks.path_states(path, data.lengths, data.steps, len(names))

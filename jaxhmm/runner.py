@@ -19,12 +19,18 @@ from jaxhmm.emissions import Emission
 Chain = tuple[Array, Structure, Array]
 
 
-def _from_encoded(emission: Emission, x: Array) -> Array:
-    return emission.log_density(x)
+def from_encoded(emission: Emission, x: Any, kept: Array | None = None) -> Array:
+    return emission.log_density(x if kept is None else emission.blanked(x, kept))
 
 
-def _from_given(emission: Emission, x: Array) -> Array:
-    return emission.log_density(emission.encode(x))
+def _from_given(emission: Emission, x: Array, kept: Array | None = None) -> Array:
+    return from_encoded(emission, emission.encode(x), kept)
+
+
+def observed(emission: Emission, values: Any, inputs: Any) -> Any:
+    """Whole sequences as `log_density` takes them, from the fields of `Sequences`."""
+    encoded = emission.encode(values) if isinstance(values, jax.Array) else values
+    return emission.conditioned(encoded, inputs)
 
 
 def run(
@@ -38,47 +44,52 @@ def run(
     """`paths` are the operation's further arguments, each laid out as the data is."""
     items = data if isinstance(data, list) else [data]
 
-    def solve(values: Any, lengths: Any, *paths: Any) -> Any:
-        emit = Partial(_from_given if isinstance(values, jax.Array) else _from_encoded, emission)
+    def solve(lengths: Any, values: Any, inputs: Any, *paths: Any) -> Any:
+        if isinstance(values, jax.Array) and not (emission.num_inputs or emission.num_lags):
+            emit = Partial(_from_given, emission)  # so that it is encoded a tile at a time
+        else:
+            emit, values = Partial(from_encoded, emission), observed(emission, values, inputs)
         problem = Problem(*chain, placed(values), lengths, emit)
         result = operations.run(operation, problem, method, *paths)
         if operations.failed(result):
-            _check_observations(emission, items)
+            check_observations(emission, items)
             raise ValueError("The model holds NaN or infinite parameters.")
         return result
 
-    def solve_ragged(*columns: list[np.ndarray]) -> Any:
-        lengths = np.array([item.lengths for item in items])
+    def solve_ragged(*paths: list) -> Any:
+        lengths = np.array([item.steps for item in items])
+        fields = [item.values for item in items], [item.inputs for item in items], *paths
         groups, results = ragged.buckets(lengths), []
         for rows in groups:
-            (values, padded), *rest = (ragged.pad([column[i] for i in rows]) for column in columns)
-            results.append(solve(values, padded, *(path for path, _ in rest)))
+            shape = ragged.round_shape(lengths[rows])
+            padded = (ragged.pad([field[i] for i in rows], shape) for field in fields)
+            results.append(solve(ragged.pad_lengths(lengths[rows], shape), *padded))
         return ragged.unpad(results, groups, lengths)
 
     if isinstance(data, list):
-        result = solve_ragged([item.values for item in items], *paths)
+        result = solve_ragged(*paths)
     elif _is_plain_sequence(data) and not is_traced((chain, emission, paths)):
-        batch = solve_ragged([data.values], *([np.asarray(path)] for path in paths))
+        batch = solve_ragged(*([np.asarray(path)] for path in paths))
         result = jax.device_put(type(batch)(*(field[0] for field in batch)))
     else:
-        result = solve(data.values, data.lengths, *paths)
+        result = solve(data.lengths, data.values, data.inputs, *paths)
     if is_traced(result):  # it cannot show a fault in the data
-        _check_observations(emission, [item for item in items if not is_traced(item)])
+        check_observations(emission, [item for item in items if not is_traced(item)])
     return result
 
 
 def _is_plain_sequence(data: Sequences) -> bool:
     """Whether it is one whole sequence on the host, and so can be padded to a round length."""
-    on_host = isinstance(data.values, np.ndarray) and not is_traced(data.lengths)
-    return on_host and not data.lengths.ndim and data.lengths == len(data.values)
+    on_host = not isinstance(data.values, jax.Array) and not is_traced((data.lengths, data.inputs))
+    return on_host and not data.lengths.ndim and data.lengths == data.steps
 
 
-def _check_observations(emission: Emission, items: list[Sequences]) -> None:
-    for name, given, values, lengths in items:
+def check_observations(emission: Emission, items: list[Sequences]) -> None:
+    for name, given, values, lengths, steps, *_ in items:
         values = emission.encode(np.asarray(values)) if isinstance(values, jax.Array) else values
         invalid = emission.invalid(values)
         if invalid.any():
-            active = checks.within(lengths, values.shape[lengths.ndim])
+            active = checks.within(lengths, steps)
             active = active.reshape(active.shape + (1,) * (invalid.ndim - active.ndim))
             shown = np.array(list(given)) if isinstance(given, str) else np.asarray(given)
             checks.reject(name, shown, invalid & active, emission.requirement)

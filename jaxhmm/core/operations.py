@@ -23,10 +23,14 @@ class Score(NamedTuple):
     log_weight: Array
 
 
-def run(operation: Callable, problem: Problem, method: Method, *per_sequence: Array) -> Any:
-    """Apply one of the operations below, on whichever devices hold the batch."""
+def check_method(method: Method) -> None:
     if method not in get_args(Method):
         raise ValueError(f"method is {method!r}; choose one of {get_args(Method)}.")
+
+
+def run(operation: Callable, problem: Problem, method: Method, *per_sequence: Array) -> Any:
+    """Apply one of the operations below, on whichever devices hold the batch."""
+    check_method(method)
     if devices.batch_spec(problem) is None:
         return operation(problem, method, *per_sequence)
     return _run_sharded(operation, method, problem, *per_sequence)
@@ -64,7 +68,7 @@ def posterior(problem: Problem, method: Method) -> Posterior:
 
 
 def expected_counts(problem: Problem, method: Method) -> Counts:
-    log_likelihood, probs, moves = solve(tasks.COUNTS, method, problem)
+    log_likelihood, probs, moves, _ = solve(tasks.COUNTS, method, problem)
     initial, final = end_rows(probs, problem.lengths)
     return Counts(log_likelihood, initial, moves.matrix, probs, final)
 
@@ -112,7 +116,7 @@ def _reversed(problem: Problem) -> Problem:
         log_initial=problem.log_final,
         transition=problem.transition.transposed(),
         log_final=problem.log_initial,
-        observations=_flip(problem.observations, problem.lengths),
+        observations=jax.tree.map(lambda x: _flip(x, problem.lengths), problem.observations),
     )
 
 

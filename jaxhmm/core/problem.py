@@ -9,8 +9,21 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import Partial
 
-from jaxhmm.core.semirings import with_lanes
 from jaxhmm.core.structures import Structure
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Pool:
+    """How to add up what a batch says about a model."""
+
+    weights: Array  # [...]: how many times each sequence counts
+    tally: Partial  # from observations [N, *event] and their weights [N, K], to sums over N
+    elementwise: bool = field(default=False, metadata={"static": True})
+    """Whether the tally of a single observation is only a little elementwise arithmetic."""
+
+    def map(self, per_sequence: Any, shared: Any) -> "Pool":
+        return Pool(per_sequence(self.weights), jax.tree.map(shared, self.tally), self.elementwise)
 
 
 @jax.tree_util.register_dataclass
@@ -21,11 +34,13 @@ class Problem:
     log_initial: Array  # [K]
     transition: Structure  # if `varying`, its leaves are [..., T, ...]: the moves into each step
     log_final: Array  # [K]
-    observations: Array  # [..., T, *event]
+    observations: Any  # an array [..., T, *event], or with `emit` a pytree of them
     lengths: Array  # [...]
     emit: Partial | None = None
     """From observations to log emissions, so that these need only ever exist a tile at a time.
-    Without it, the observations are the log emissions."""
+    Without it, the observations are the log emissions. It may be given a mask of the steps that
+    count, and must then keep junk at the others out of its gradient."""
+    pool: Pool | None = None  # for a pooled task
     varying: bool = field(default=False, metadata={"static": True})
 
     @property
@@ -33,8 +48,13 @@ class Problem:
         return self.log_initial.shape[-1]
 
     @property
+    def data(self) -> Array:
+        """One array of the observations, to tell their shape and place by."""
+        return jax.tree.leaves(self.observations)[0]
+
+    @property
     def num_steps(self) -> int:
-        return self.observations.shape[self.lengths.ndim]
+        return self.data.shape[self.lengths.ndim]
 
     @property
     def num_sequences(self) -> int:
@@ -51,9 +71,10 @@ class Problem:
             shared(self.log_initial),
             jax.tree.map(per_sequence if self.varying else shared, self.transition),
             shared(self.log_final),
-            per_sequence(self.observations),
+            jax.tree.map(per_sequence, self.observations),
             per_sequence(self.lengths),
             jax.tree.map(shared, self.emit),
+            self.pool and self.pool.map(per_sequence, shared),
             self.varying,
         )
 
@@ -73,10 +94,7 @@ class Problem:
         """The same problem with its log emissions computed."""
         if self.emit is None:
             return self
-        # Junk in the padding would put NaN into the gradient of the emission's parameters.
-        active = with_lanes(self.active(), self.observations.ndim)
-        blanked = jnp.where(active, self.observations, jnp.zeros_like(self.observations))
-        return replace(self, observations=self.emit(blanked), emit=None)
+        return replace(self, observations=self.emit(self.observations, self.active()), emit=None)
 
 
 @jax.jit
@@ -88,9 +106,9 @@ def end_rows(per_step: Array, lengths: Array) -> tuple[Array, Array]:
     return per_step[..., 0, :], jnp.take_along_axis(per_step, last, -2, mode="clip")[..., 0, :]
 
 
-def placed(x: Any) -> Array:
+def placed(tree: Any) -> Any:
     """On a device; under `jit`, a constant becomes a tracer."""
-    return x if isinstance(x, jax.core.Tracer) else jax.device_put(x)
+    return jax.tree.map(lambda x: x if is_traced(x) else jax.device_put(x), tree)
 
 
 def is_traced(tree: Any) -> bool:
@@ -103,3 +121,4 @@ class Outcome(NamedTuple):
     log_weight: Array  # [...]
     steps: Any  # arrays [..., T, ...]
     sums: Any  # arrays [..., ...]
+    totals: Any = ()  # a pooled task's sums over the whole batch

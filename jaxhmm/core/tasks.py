@@ -22,6 +22,7 @@ class Answer(NamedTuple):
     steps: Any = ()  # arrays [T, ...]
     sums: Any = ()  # arrays that add up over windows
     seams: tuple[Array, ...] = ()  # arrays [2, n], on which neighbouring windows must agree
+    totals: Any = ()  # arrays that add up over tiles; see `Task.pooled`
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Task:
     run: Callable[[Window], Answer]
     best_path: bool = False  # whether it runs in max-plus
     looks_ahead: bool = True  # whether later steps bear on a step's result
+    pooled: bool = False  # whether each tile's steps and sums are added up at once, and dropped
 
 
 def forward_pass(window: Window) -> tuple[Answer, Sweep]:
@@ -118,6 +120,7 @@ LIKELIHOOD = Task(_likelihood, looks_ahead=False)
 VITERBI = Task(_viterbi, best_path=True)
 POSTERIOR = Task(partial(_smooth, count=False))
 COUNTS = Task(partial(_smooth, count=True))
+TOTALS = replace(COUNTS, pooled=True)
 FORWARD_TABLE = Task(partial(_table, emitted=True), looks_ahead=False)
 PREDICTION_TABLE = Task(partial(_table, emitted=False), looks_ahead=False)
 VITERBI_TABLE = replace(FORWARD_TABLE, best_path=True)

@@ -1,6 +1,6 @@
 """Symbols and their integer codes."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
@@ -117,6 +117,47 @@ class Alphabet:
             place = xp.minimum(xp.searchsorted(numbers, x), len(numbers) - 1)
             found = xp.where(numbers[place] == x, codes[place], self.unknown_code)
         return xp.where(xp.isnan(x), self.missing_code, found) if is_float else found
+
+
+def markers(missing: Any, of_characters: bool) -> tuple[Hashable, ...]:
+    """The labels that mark a missing observation, given as one or as several."""
+    missing = missing.decode("ascii") if isinstance(missing, bytes) else missing
+    one_token = isinstance(missing, str) and not of_characters
+    labels = missing if isinstance(missing, Iterable) and not one_token else (missing,)
+    return tuple(label for label in labels if not is_missing(label))
+
+
+def find_symbols(tokens: str | np.ndarray, missing: Any, fold_case: bool | None) -> list[Hashable]:
+    """The distinct symbols among some tokens, in order."""
+    if isinstance(tokens, np.ndarray) and tokens.ndim != 1:
+        raise ValueError(
+            f"Each step holds {tokens.shape[1:]} values, but a symbol is one. Pass one column; "
+            "for a batch, pass `lengths` too; for several columns, use emissions.Independent."
+        )
+    numeric = isinstance(tokens, np.ndarray) and tokens.dtype != object
+    found = np.unique(tokens).tolist() if numeric else dict.fromkeys(tokens)
+    found = [_plain(token) for token in found if not is_missing(token)]
+    of_characters = Alphabet(tuple(found)).of_characters
+    ignored = set(map(_fold, markers(missing, of_characters)))
+    found = sorted(
+        {token for token in found if _fold(token) not in ignored},
+        key=lambda token: (0, token) if isinstance(token, Real) else (1, str(token)),
+    )
+    folded = {_fold(token): token for token in reversed(found)}
+    merged = [token for token in found if folded[_fold(token)] == token]
+    if fold_case is None and of_characters and len(merged) < len(found):
+        twin = next(token for token in found if token not in merged)
+        raise ValueError(
+            f"The data holds both {folded[_fold(twin)]!r} and {twin!r}. Say whether they are one "
+            "symbol, with emission=Categorical.family(fold_case=True) or False."
+        )
+    return merged if fold_case else found
+
+
+def _plain(token: Any) -> Any:
+    token = token.item() if isinstance(token, np.generic) else token
+    token = token.decode("ascii", "replace") if isinstance(token, bytes) else token
+    return int(token) if isinstance(token, float) and token.is_integer() else token
 
 
 class _CharacterCodes(dict):

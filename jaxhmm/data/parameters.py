@@ -44,19 +44,49 @@ def probabilities(name: str, value: Any) -> Any:
     return require(name, values, values >= 0, "a probability cannot be negative.")
 
 
+def positive(name: str, value: Any) -> Any:
+    values = read(name, value)
+    return require(name, values, values > 0, "it must be positive.")
+
+
+def log(values: Any) -> Any:
+    """Keeping zeros out of the logarithm keeps NaN out of its gradient."""
+    xp = namespace(values)
+    return xp.where(values == 0, -xp.inf, xp.log(xp.where(values == 0, 1, values)))
+
+
+def log_odds(name: str, value: Any) -> Any:
+    probs = probabilities(name, value)
+    probs = require(name, probs, probs <= 1, "a probability cannot be over 1.")
+    return log(probs) - log(1 - probs)
+
+
 def log_rows(name: str, probs: Any) -> Any:
     """The logs of distributions that lie along the last axis, each normalised."""
     xp, sums = namespace(probs), probs.sum(-1)
     advice = f"it must be within {ROW_SUM_TOLERANCE} of 1. Divide each distribution by its sum."
     sums = require(f"the sum of {name}", sums, abs(sums - 1) <= ROW_SUM_TOLERANCE + 1e-6, advice)
-    # Keeping zeros out of the logarithm keeps NaN out of its gradient.
-    logs = xp.where(probs == 0, -xp.inf, xp.log(xp.where(probs == 0, 1, probs)))
-    return logs - xp.log(sums)[..., None]
+    return log(probs) - xp.log(sums)[..., None]
+
+
+def table(name: str, value: Any, columns: str) -> Array:
+    """The leaf for one distribution for each state."""
+    probs = probabilities(name, value)
+    if probs.ndim != 2 or not probs.size:
+        raise ValueError(f"{name} has shape {probs.shape}, but must be [states, {columns}].")
+    return leaf(name, log_rows(name, probs))
 
 
 def log_softmax(logits: Array) -> Array:
     """Normalise along the last axis; unlike JAX's, its derivatives are finite at -inf."""
     return logits - LogSumExp().sum(logits, -1)
+
+
+def log_shares(counts: Array, free: Array, otherwise: Array) -> Array:
+    """The logits that make the `free` entries of each row of counts most likely."""
+    counts = jnp.where(free, counts, 0)
+    totals = counts.sum(-1, keepdims=True)
+    return jnp.where(totals > 0, jnp.log(counts / jnp.where(totals > 0, totals, 1)), otherwise)
 
 
 def distinct(name: str, labels: Any, count: int, of: str) -> tuple:

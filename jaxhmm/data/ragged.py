@@ -6,6 +6,7 @@ All padding and slicing is in NumPy: slicing a JAX array compiles once for each 
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -38,15 +39,27 @@ def buckets(lengths: np.ndarray) -> list[np.ndarray]:
     return groups
 
 
-def pad(sequences: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """A padded batch and its lengths. It may end with some empty sequences."""
-    lengths = np.zeros(_round_up(len(sequences), 16), np.int32)
-    lengths[: len(sequences)] = [len(sequence) for sequence in sequences]
-    shape = len(lengths), padded_length(int(lengths.max())), *sequences[0].shape[1:]
-    batch = np.zeros(shape, sequences[0].dtype)
-    for row, sequence in zip(batch, sequences, strict=False):
-        row[: len(sequence)] = sequence
-    return batch, lengths
+def round_shape(lengths: np.ndarray) -> tuple[int, int]:
+    """The sequences and steps of a batch that holds these. It may end with some empty ones."""
+    return _round_up(len(lengths), 16), padded_length(int(lengths.max()))
+
+
+def pad_lengths(lengths: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    padded = np.zeros(shape[0], np.int32)
+    padded[: len(lengths)] = lengths
+    return padded
+
+
+def pad(sequences: Sequence[Any], shape: tuple[int, int]) -> Any:
+    """One batch, from sequences that are each an array or a pytree of arrays."""
+
+    def pad_arrays(*arrays: np.ndarray) -> np.ndarray:
+        batch = np.zeros((*shape, *arrays[0].shape[1:]), arrays[0].dtype)
+        for row, array in zip(batch, arrays, strict=False):
+            row[: len(array)] = array
+        return batch
+
+    return jax.tree.map(pad_arrays, *sequences)
 
 
 def unpad(results: list[Any], groups: list[np.ndarray], lengths: np.ndarray) -> Any:

@@ -28,13 +28,13 @@ def as_array(data: Any) -> np.ndarray:
     return array if array.dtype.kind not in "US" else np.asarray(data, dtype=object)
 
 
-def as_floats(data: Any) -> np.ndarray:
-    """In JAX's precision, with NaN for what is missing and infinity for what is no number."""
+def as_floats(data: Any, dtype: np.dtype | None = None) -> np.ndarray:
+    """By default in JAX's precision; with NaN if missing, and infinity if not a number."""
     array = as_array(data)
     if array.dtype == object:
         array = np.vectorize(_as_float, otypes=[float])(array)
     with np.errstate(over="ignore"):
-        return checks.numbers("data", array).astype(checks.default_float(), copy=False)
+        return checks.numbers("data", array).astype(dtype or checks.default_float(), copy=False)
 
 
 def _as_float(value: Any) -> float:

@@ -1,22 +1,96 @@
 """What a model needs of an emission."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxhmm.core import checks
+from jaxhmm.core.semirings import with_lanes
 from jaxhmm.data.values import as_floats
 from jaxhmm.module import Module
+
+
+class Driven(NamedTuple):
+    """Observations, with the inputs or earlier observations that they depend on."""
+
+    response: Array  # [..., *event_shape]
+    inputs: Array  # [..., P]
+
+
+class Frequencies(NamedTuple):
+    """The statistics of a parameter whose rows are distributions. A prior adds to them."""
+
+    counts: Array
+
+
+class Role(NamedTuple):
+    """What fitting must know about one leaf."""
+
+    name: str  # of the natural parameter, as `frozen=` takes it
+    kind: Literal["plain", "distribution", "triangle", "auxiliary"] = "plain"
+    """Logits along the last axis; a lower triangle; or bookkeeping that is no parameter."""
+    unit: Callable[[], Any] | None = None  # gives the size of a change that matters
+    shared: bool = False  # whether it lacks the leading axis of states
+
+
+class Observed(NamedTuple):
+    """Training data as given, with all sequences end to end."""
+
+    values: Any  # a string, or an array [N, *event_shape]
+    columns: tuple | None = None  # the names of a table's columns
+    num_inputs: int = 0
+    expects_unseen: bool = False  # whether new symbols may turn up later
+    doubt: str = ""  # why the symbols cannot be told from the values alone
+
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each column's mean, and a positive stand-in for its variance."""
+        if isinstance(self.values, str):
+            raise TypeError("The data is text, so fit it with emission=emissions.Categorical.")
+        values = np.ma.masked_invalid(as_floats(self.values).astype(np.float64))
+        mean, variance = (np.ma.filled(x, 0.0) for x in (values.mean(0), values.var(0)))
+        return mean, np.where(variance > 0, variance, np.where(mean != 0, mean**2, 1))
+
+
+@dataclass(frozen=True)
+class Family:
+    """A kind of emission, with its options; see `Emission.family`."""
+
+    kind: type["Emission"]
+    arguments: tuple
+    options: dict[str, Any]
+
+    def for_data(self, observed: Observed, num_states: int) -> "Emission":
+        return self.kind.for_data(observed, num_states, *self.arguments, **self.options)
+
+
+def template(family: Any, observed: Observed | None, num_states: int) -> "Emission":
+    """An emission that suits the data, from a class, a `Family` or an emission itself."""
+    if isinstance(family, Emission):
+        if family.num_states != num_states:
+            raise ValueError(f"The emission has {family.num_states} states, not {num_states}.")
+        return family
+    if not hasattr(family, "for_data"):
+        raise TypeError(
+            f"emission is {family!r}, but must be a class such as emissions.Poisson, a family "
+            'such as emissions.Gaussian.family(covariance="diagonal"), or an emission.'
+        )
+    return family.for_data(observed, num_states)
 
 
 class Emission(Module, ABC):
     """One distribution of observations for each state.
 
     A subclass declares its parameters as fields, and defines `num_states` and `log_density`.
+    That is enough to fit it by gradient. For EM it also defines `statistics` and `maximised`.
     """
+
+    padding_value: ClassVar[float] = 0.0  # what `log_density` is shown in place of padding
 
     @property
     @abstractmethod
@@ -29,8 +103,11 @@ class Emission(Module, ABC):
         It is 0 for a missing observation, and NaN for an invalid one.
         """
 
-    def sample(self, key: Array, states: Array) -> Array:
-        """Draw an observation `[..., *event_shape]` from each of `states` `[...]`."""
+    def sample(self, key: Array, states: Array, *inputs: Array) -> Array:
+        """Draw an observation `[..., *event_shape]` from each of `states` `[...]`.
+
+        Only an emission that has inputs is given them, as one array `[..., P]`.
+        """
         raise NotImplementedError(f"{type(self).__name__} does not define `sample`.")
 
     @property
@@ -58,3 +135,99 @@ class Emission(Module, ABC):
         if isinstance(data, jax.Array):
             return data.astype(checks.default_float())
         return as_floats(data)
+
+    @property
+    def column_names(self) -> tuple | None:
+        """The columns to take from a table, by name; by default all of them."""
+        return None
+
+    @property
+    def is_discrete(self) -> bool:
+        """Whether a number has a probability rather than a density."""
+        return False
+
+    # Dependence on inputs and on the past.
+
+    @property
+    def num_inputs(self) -> int:
+        return 0
+
+    @property
+    def num_lags(self) -> int:
+        return 0
+
+    def conditioned(self, x: Any, inputs: Any) -> Any:
+        """Whole encoded sequences, with all that `log_density` needs at each step."""
+        return Driven(x, inputs) if self.num_inputs else x
+
+    def is_missing(self, x: Any) -> Any:
+        """`[...]`: the steps, of what `log_density` takes, at which nothing was observed."""
+        x = x.response if isinstance(x, Driven) else x
+        return (x != x).all(tuple(range(x.ndim - len(self.event_shape), x.ndim)))
+
+    def blanked(self, x: Any, kept: Array) -> Any:
+        """Replace the steps that are not `kept`: junk there would put NaN into any gradient."""
+
+        def blank(values: Array) -> Array:
+            filler = self.padding_value if jnp.issubdtype(values.dtype, jnp.floating) else 0
+            return jnp.where(
+                with_lanes(kept, values.ndim), values, jnp.full((), filler, values.dtype)
+            )
+
+        return jax.tree.map(blank, x)
+
+    # Fitting.
+
+    def statistics(self, x: Any, weights: Array) -> Any:
+        """A pytree of sums over observations `[N, *event_shape]`, weighted by `[N, K]`."""
+        raise NotImplementedError(f"{type(self).__name__} does not define `statistics`.")
+
+    def maximised(self, statistics: Any, free: Self) -> Self:
+        """The M-step: an emission under which the weighted observations are no less likely.
+
+        `free` has this emission's layout, and is true at the entries that may change. The others
+        are put back afterwards, so it matters only where one best value depends on another.
+        """
+        raise NotImplementedError(f"{type(self).__name__} does not define `maximised`.")
+
+    @property
+    def has_m_step(self) -> bool:
+        return type(self).maximised is not Emission.maximised
+
+    @property
+    def is_elementwise(self) -> bool:
+        """Whether one observation's statistics take only a little elementwise arithmetic."""
+        return False
+
+    def bounded(self, floor: Any) -> Self:
+        """The nearest emission that has not collapsed; `floor` is laid out as an observation."""
+        return self
+
+    def centred(self, x: Any, free: Self) -> Self:
+        """The same distributions, with leaves that suit observations like `x` `[N, ...]`."""
+        return self
+
+    def roles(self) -> list[Role]:
+        """One for each leaf."""
+        paths = jax.tree.leaves_with_path(self)
+        return [Role(jax.tree_util.keystr(path, simple=True, separator=".")) for path, _ in paths]
+
+    @property
+    def sort_key(self) -> Any:
+        """`[K]`: what to sort fitted states by, or None if they cannot be reordered."""
+        return None
+
+    @classmethod
+    def family(cls, *arguments: Any, **options: Any) -> Family:
+        """This kind of emission, with the options of its `for_data`, to give to `fit`."""
+        return Family(cls, arguments, options)
+
+    @classmethod
+    def for_data(cls, observed: Observed, num_states: int) -> Self:
+        """An emission of the right shape and rough scale for the data; its states may be alike."""
+        raise TypeError(f"{cls.__name__} cannot build itself from data; pass an instance of it.")
+
+
+def within(name: Any, roles: list[Role]) -> list[Role]:
+    """The roles of a part, as the emission that holds it names them."""
+    return [role._replace(name=f"{name}.{role.name}") for role in roles]

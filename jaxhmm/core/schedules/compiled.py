@@ -12,8 +12,8 @@ from jax import Array, lax
 from jaxhmm.core.problem import Outcome, Problem
 from jaxhmm.core.schedules import devices, plain, plans, tiles, transfer
 from jaxhmm.core.schedules.cutting import Plan
-from jaxhmm.core.semirings import with_lanes
-from jaxhmm.core.tasks import Task
+from jaxhmm.core.semirings import LogSumExp, with_lanes
+from jaxhmm.core.tasks import TOTALS, Task
 
 Method = Literal["auto", "scan", "parallel"]
 Lift = Callable[[Callable], Callable]
@@ -23,18 +23,33 @@ Lift = Callable[[Callable], Callable]
 def solve(task: Task, method: Method, problem: Problem) -> Outcome:
     steps, axes = problem.num_steps, problem.lengths.ndim
     if steps == 0:  # a scan needs something to run on, so give it one step of padding
-        observations = problem.observations
-        padding = [(0, int(axis == axes)) for axis in range(observations.ndim)]
-        outcome = solve(task, "scan", replace(problem, observations=jnp.pad(observations, padding)))
+        padded = jax.tree.map(
+            lambda x: jnp.pad(x, [(0, int(axis == axes)) for axis in range(x.ndim)]),
+            problem.observations,
+        )
+        outcome = solve(task, "scan", replace(problem, observations=padded))
         unpadded = jax.tree.map(lambda x: lax.slice_in_dim(x, 0, 0, axis=axes), outcome.steps)
         return outcome._replace(steps=unpadded)
 
-    symbolic = any(map(jax.export.is_symbolic_dim, problem.observations.shape))
+    symbolic = any(map(jax.export.is_symbolic_dim, problem.data.shape))
     if method == "scan" or symbolic or not problem.num_sequences:
         outcome = _in_batch_shape(partial(plain.solve, task))(problem)
     else:
         outcome = _scheduled(task, method, plans.Shape.of(problem), _in_batch_shape)(problem)
     return mark_failures(problem, outcome)
+
+
+@partial(jax.jit, static_argnums=0)
+def pool(method: Method, problem: Problem) -> Outcome:
+    """Run `TOTALS` on a problem with one batch axis. Bad input leaves NaN in `log_weight`."""
+    shape = plans.Shape.of(problem)
+    if method == "auto":
+        outcome = _for_platform(TOTALS, shape, lambda solver: solver, problem, tiled=True)
+    else:
+        whole = Plan(LogSumExp(), shape.steps)
+        plan = whole if method == "scan" else plans.in_parallel(TOTALS, shape)
+        outcome = transfer.solve(TOTALS, plan, problem)
+    return outcome._replace(log_weight=jnp.where(problem.valid(), outcome.log_weight, jnp.nan))
 
 
 @jax.jit
@@ -73,14 +88,7 @@ def _scheduled(
     def run(problem: Problem) -> Outcome:
         if method == "parallel":
             return _first_that_holds(task, [plans.in_parallel(task, shape)], lift, problem)
-        workers = None if over_models or devices.may_be_partitioned() else 1
-        cpu = plans.for_cpu(task, shape, workers, plans.Hints())
-        other = plans.for_accelerator(task, shape)
-        return lax.platform_dependent(
-            problem,
-            cpu=partial(_first_that_holds, task, cpu, lift),
-            default=partial(_first_that_holds, task, other, lift),
-        )
+        return _for_platform(task, shape, lift, problem, tiled=not over_models)
 
     @run.def_vmap
     def run_mapped(size: int, in_batched: list[Problem], problem: Problem) -> tuple:
@@ -98,6 +106,19 @@ def _scheduled(
         return outcome, jax.tree.map(lambda _: True, outcome)
 
     return run
+
+
+def _for_platform(
+    task: Task, shape: plans.Shape, lift: Lift, problem: Problem, *, tiled: bool
+) -> Outcome:
+    workers = 1 if tiled and not devices.may_be_partitioned() else None
+    cpu = plans.for_cpu(task, shape, workers, plans.Hints())
+    other = plans.for_accelerator(task, shape)
+    return lax.platform_dependent(
+        problem,
+        cpu=partial(_first_that_holds, task, cpu, lift),
+        default=partial(_first_that_holds, task, other, lift),
+    )
 
 
 def _first_that_holds(task: Task, candidates: list[Plan], lift: Lift, problem: Problem) -> Outcome:

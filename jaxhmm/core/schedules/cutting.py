@@ -5,16 +5,19 @@ past the margin its messages are usually the true ones; where two windows overla
 they are. A sequence that is not cut is one window with no margins.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxhmm.core.problem import Outcome, Problem
 from jaxhmm.core.recursions import Trellis
+from jaxhmm.core.schedules import pooling
 from jaxhmm.core.semirings import Semiring
 from jaxhmm.core.summation import accurate_sum
 from jaxhmm.core.tasks import Answer, Task
@@ -66,9 +69,11 @@ def solve_tile(
 ) -> Answer:
     """Solve the windows numbered `ids`, sequence by sequence, or else all of them.
 
-    Each array of the answer has the windows as its first axis.
+    Each array of the answer, but for its totals, has the windows as its first axis. A number past
+    the last window only fills the tile.
     """
-    logs = _load(plan, problem.flattened(), ids, edges)
+    problem = problem.flattened()
+    logs, tile = _load(plan, problem, ids, edges)
     start, stop = plan.run_in, plan.run_in + plan.chunk
     windows = Window.of(plan.ring, logs, start, stop, axis=1 if plan.lanes_last else 2)
 
@@ -78,20 +83,28 @@ def solve_tile(
         return answer._replace(steps=steps, seams=answer.seams if plan.speculative else ())
 
     if plan.lanes_last:
-        return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), solve(windows))
-    moves = 1 if logs.varying else None
-    axes: Any = replace(logs, initial=0, transition=moves, emission=1, final=0, active=1)  # type: ignore[arg-type]
-    return jax.vmap(solve, (replace(windows, logs=axes, trellis=axes, offset=1),))(windows)  # type: ignore[arg-type]
+        answer = jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), solve(windows))
+    else:
+        moves = 1 if logs.varying else None
+        axes: Any = replace(logs, initial=0, transition=moves, emission=1, final=0, active=1)  # type: ignore[arg-type]
+        answer = jax.vmap(solve, (replace(windows, logs=axes, trellis=axes, offset=1),))(windows)  # type: ignore[arg-type]
+    if not task.pooled:
+        return answer
+    assert problem.pool is not None
+    totals = pooling.add_up(problem.pool, tile, answer, lanes_last=plan.lanes_last)
+    return answer._replace(steps=(), sums=(), totals=totals)
 
 
-def _load(plan: Plan, problem: Problem, ids: Array | None, edges: Edges | None) -> Trellis:
+def _load(
+    plan: Plan, problem: Problem, ids: Array | None, edges: Edges | None
+) -> tuple[Trellis, pooling.Tile]:
     """Each window as a small problem of its own: `[N, K, lanes]`, or else `[N, lanes, K]`."""
     windows = plan.windows(problem.num_steps)
     offsets = jnp.arange(-plan.run_in, plan.chunk + plan.run_out)
 
     def per_window(x: Array) -> Array:  # [B, windows, ...] -> [lanes, ...]
         x = x.reshape(-1, *x.shape[2:])
-        return x if ids is None else x[ids]
+        return x if ids is None else x.at[ids].get(mode="clip")
 
     grid = problem.num_sequences, windows
     lengths = per_window(jnp.broadcast_to(problem.lengths[:, None], grid))
@@ -117,15 +130,15 @@ def _load(plan: Plan, problem: Problem, ids: Array | None, edges: Edges | None) 
         chosen = jnp.where(holds_end[:, None], weights[None], message)
         return chosen.T if plan.lanes_last else chosen
 
-    emission = cut(problem.observations)
-    if problem.emit is not None and plan.lanes_last:
-        emission = problem.emit(jnp.moveaxis(emission, -1, 1)).swapaxes(1, 2)
-    elif problem.emit is not None:
-        emission = problem.emit(emission)
+    observations = jax.tree.map(cut, problem.observations)
+    if plan.lanes_last:  # an emission takes the lanes before its own axes; XLA folds this away
+        observations = jax.tree.map(lambda x: jnp.moveaxis(x, -1, 1), observations)
+    emission = observations if problem.emit is None else problem.emit(observations)
+    emission = emission.swapaxes(1, 2) if plan.lanes_last else emission
     if plan.coarse:  # the message for the step before a window already holds its emission
         emission = jnp.where(offsets[:, None, None] < 0, 0, emission)
     before, after = map(per_window, edges) if edges else jnp.zeros(2, emission.dtype)
-    return Trellis(
+    logs = Trellis(
         edge(times[0] <= 0, problem.log_initial, before),
         jax.tree.map(cut, problem.transition) if problem.varying else problem.transition,
         emission,
@@ -133,6 +146,14 @@ def _load(plan: Plan, problem: Problem, ids: Array | None, edges: Edges | None) 
         jnp.expand_dims((times >= 0) & (times < lengths[None]), 1 if plan.lanes_last else 2),
         problem.varying,
         plan.unroll,
+    )
+    weights = problem.pool.weights if problem.pool else jnp.ones(problem.num_sequences)
+    weights = per_window(jnp.broadcast_to(weights[:, None], grid))
+    return logs, pooling.Tile(
+        jax.tree.map(lambda x: x[plan.run_in : plan.run_in + plan.chunk], observations),
+        weights if ids is None else jnp.where(ids < math.prod(grid), weights, 0),
+        -starts,
+        lengths - 1 - starts,
     )
 
 
@@ -152,16 +173,24 @@ def _unfused(transpose: Callable[[Array], Array], x: Array, always: Array) -> Ar
     ).reshape(shape)
 
 
+def total_weight(log_weights: Any) -> Any:
+    """Add up `[B, windows]`; on the host, into float64."""
+    on_host = isinstance(log_weights, np.ndarray)
+    return accurate_sum(log_weights.astype(np.float64) if on_host else log_weights, 1)
+
+
 def join(plan: Plan, answer: Answer, lengths: Any, steps: int) -> tuple[Outcome, Verdict]:
     """Put together the answers for all windows of some sequences, in NumPy or in JAX."""
     xp, size, windows = answer.log_weight.__array_namespace__(), len(lengths), plan.windows(steps)
+    totals, answer = answer.totals, answer._replace(totals=())
     answer = jax.tree.map(lambda x: x.reshape(size, windows, *x.shape[1:]), answer)
     outcome = Outcome(
-        accurate_sum(answer.log_weight, 1),
+        total_weight(answer.log_weight),
         jax.tree.map(
             lambda x: x.reshape(size, windows * plan.chunk, *x.shape[3:])[:, :steps], answer.steps
         ),
         jax.tree.map(lambda x: accurate_sum(x, 1) if windows > 1 else x[:, 0], answer.sums),
+        totals,
     )
     sound = ~(xp.isnan(outcome.log_weight) & plan.ring.underflows)
     seams = plan.chunk * xp.arange(1, windows)[None] < lengths[:, None]

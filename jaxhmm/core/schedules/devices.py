@@ -11,7 +11,7 @@ from jaxhmm.core.problem import Problem
 
 def batch_spec(problem: Problem) -> PartitionSpec | None:
     """How the batch axes lie over the explicit axes of a mesh, if there are any."""
-    spec = jax.typeof(problem.observations).sharding.spec
+    spec = jax.typeof(problem.data).sharding.spec
     return PartitionSpec(*spec[: problem.lengths.ndim]) if any(spec) else None
 
 
@@ -20,7 +20,7 @@ def per_shard(function: Callable[..., Any], problem: Problem, *per_sequence: Any
     batch = batch_spec(problem)
     if batch is None:
         return function(problem, *per_sequence)
-    sharding = jax.typeof(problem.observations).sharding
+    sharding = jax.typeof(problem.data).sharding
     mesh, names = sharding.mesh, set(jax.tree.leaves(tuple(sharding.spec)))
     spec = problem.map_sequences(lambda _: batch, lambda _: PartitionSpec())
     specs = (spec, *(batch for _ in per_sequence))

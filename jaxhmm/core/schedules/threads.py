@@ -6,6 +6,7 @@ program a fallback is also compiled only when needed, and runs only on the seque
 
 import math
 import os
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, lru_cache, partial
@@ -37,12 +38,13 @@ def suits(problem: Problem) -> bool:
         return False
     arrays = [x for x in jax.tree.leaves(problem) if isinstance(x, jax.Array)]
     devices: set[Any] = {device for x in arrays for device in x.sharding.device_set}
-    return [device.platform for device in devices] == ["cpu"] and problem.observations.size > 0
+    return [device.platform for device in devices] == ["cpu"] and problem.data.size > 0
 
 
 def solve(task: Task, problem: Problem) -> Outcome:
-    batch, observations = problem.lengths.shape, problem.observations
-    outcome = jax.tree.map(lambda x: x.reshape(batch + x.shape[1:]), _solve_flat(task, problem))
+    batch, observations = problem.lengths.shape, problem.data
+    outcome = jax.tree.map(lambda x: x.reshape(batch + x.shape[1:]), solve_flat(task, problem))
+    outcome = outcome._replace(log_weight=outcome.log_weight.astype(problem.log_initial.dtype))
     all_finite = np.isfinite(outcome.log_weight).all()
     outcome = jax.device_put(outcome, observations.device if observations.committed else None)
     return outcome if all_finite else mark_failures(problem, outcome)
@@ -59,7 +61,7 @@ def _hints(problem: Problem) -> plans.Hints:
     )
 
 
-def _solve_flat(task: Task, problem: Problem) -> Outcome:
+def solve_flat(task: Task, problem: Problem) -> Outcome:
     remaining = plans.for_cpu(task, plans.Shape.of(problem), WORKERS, _hints(problem))
     rows, outcome = np.arange(problem.num_sequences), None
     while True:
@@ -67,11 +69,15 @@ def _solve_flat(task: Task, problem: Problem) -> Outcome:
         if plan.coarse:
             return _by_transfer(task, plan, problem)
         retried, verdict = _attempt(task, plan, problem, rows)
+        if task.pooled and not verdict.holds.all():  # the totals hold the failures too
+            held = rows[verdict.holds]
+            totals = _attempt(task, plan, problem, held)[0].totals if len(held) else ()
+            retried = retried._replace(totals=totals)
         if outcome is None:
             outcome = retried
         else:
-            for whole, part in zip(*map(jax.tree.leaves, (outcome, retried)), strict=True):
-                whole[rows] = part
+            _store(outcome, retried, rows)
+            outcome = outcome._replace(totals=_plus(outcome.totals, retried.totals))
         rows = rows[~verdict.holds]
         if not len(rows):
             return outcome
@@ -86,7 +92,7 @@ def _by_transfer(task: Task, plan: Plan, problem: Problem) -> Outcome:
     outcome = (
         _attempt(task, plan, problem, rows, edges)[0] if edges else Outcome(log_weight, (), ())
     )
-    return outcome._replace(log_weight=jax.device_get(log_weight))
+    return outcome._replace(log_weight=transfer.with_crossings(np.asarray(log_weight), crossing))
 
 
 def _attempt(
@@ -103,22 +109,52 @@ def _solve_windows(
 ) -> Answer:
     windows, lanes = plan.windows(problem.num_steps), plan.lanes or 1
     ids = (rows[:, None] * windows + np.arange(windows)).ravel().astype(np.int32)
-    tiles = np.resize(ids, (-(-len(ids) // lanes), lanes))
+    filler = np.full(-len(ids) % lanes, problem.num_sequences * windows, np.int32)
+    tiles = np.concatenate([ids, filler]).reshape(-1, lanes)
     program = _compiled(solve_tile, task, plan, problem, tiles[0], edges)
-    answer = jax.tree.map(lambda x: _empty((len(ids), *x.shape[1:]), x.dtype), program.out_info)
-    x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]
+    answer = jax.tree.map(
+        lambda x: _empty((tiles.size, *x.shape[1:]), x.dtype), program.out_info._replace(totals=())
+    )
+    totals, x64 = _OrderedSum(), jax.config.jax_enable_x64  # type: ignore[attr-defined]
 
     def work(share: range) -> None:
         with jax.enable_x64(x64):
             queued = [(tile, program(problem, tiles[tile], edges)) for tile in share]
         for tile, parts in queued:
-            for whole, part in zip(*map(jax.tree.leaves, (answer, parts)), strict=True):
-                room = whole[tile * lanes : (tile + 1) * lanes]
-                room[...] = np.asarray(part)[: len(room)]
+            _store(answer, parts, slice(tile * lanes, (tile + 1) * lanes))
+            totals.add(tile, jax.tree.map(lambda x: np.asarray(x, np.float64), parts.totals))
 
     size = min(QUEUED_TILES, -(-len(tiles) // WORKERS))
     _share_out(work, [range(len(tiles))[i : i + size] for i in range(0, len(tiles), size)])
-    return answer
+    return jax.tree.map(lambda x: x[: len(ids)], answer)._replace(totals=totals.value)
+
+
+def _store(whole: Any, part: Any, rows: Any) -> None:
+    """Copy all but the totals of one outcome or answer into some rows of another."""
+    arrays = (jax.tree.leaves(x._replace(totals=())) for x in (whole, part))
+    for target, source in zip(*arrays, strict=True):
+        target[rows] = np.asarray(source)
+
+
+def _plus(a: Any, b: Any) -> Any:
+    """Either may be `()`, for nothing."""
+    return jax.tree.map(np.add, a, b) if a and b else a or b
+
+
+class _OrderedSum:
+    """Adds numbered terms in order, whichever thread finishes first, so that results repeat."""
+
+    def __init__(self) -> None:
+        self.value: Any = ()
+        self._waiting: dict[int, Any] = {}
+        self._next, self._lock = 0, threading.Lock()
+
+    def add(self, number: int, term: Any) -> None:
+        with self._lock:
+            self._waiting[number] = term
+            while self._next in self._waiting:
+                self.value = _plus(self.value, self._waiting.pop(self._next))
+                self._next += 1
 
 
 def _share_out(work: Callable[[range], None], shares: list[range]) -> None:
@@ -147,7 +183,7 @@ def _compiled(function: Callable, task: Task, plan: Plan, *arguments: Any) -> An
     """Compile here, once: worker threads do not inherit the caller's JAX settings."""
     leaves, layout = jax.tree.flatten(arguments)
     types = tuple((x.shape, x.dtype) for x in leaves)
-    (device,) = arguments[0].observations.devices()
+    (device,) = arguments[0].data.devices()
     x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]
     return _compile(function, task, plan, layout, types, device, x64)
 

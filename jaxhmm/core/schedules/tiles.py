@@ -1,10 +1,13 @@
 """Run one plan inside a compiled program."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 
 from jaxhmm.core.problem import Outcome, Problem
+from jaxhmm.core.schedules import plans
 from jaxhmm.core.schedules.cutting import Edges, Plan, Verdict, join, solve_tile
 from jaxhmm.core.tasks import Answer, Task
 
@@ -12,12 +15,22 @@ from jaxhmm.core.tasks import Answer, Task
 def solve_windows(task: Task, plan: Plan, problem: Problem, edges: Edges | None = None) -> Answer:
     """Solve every window, one cache-sized tile after another."""
     count = problem.num_sequences * plan.windows(problem.num_steps)
-    if plan.lanes is None or plan.lanes == count:
+    lanes = plan.lanes or count
+    if task.pooled:  # each lane counts its own moves, so take a bounded number of lanes
+        lanes = min(lanes, max(plans.LARGEST_TILE // problem.num_states**2, 2))
+    if lanes == count:
         return solve_tile(task, plan, problem, None, edges)
-    tiles = -(-count // plan.lanes)
-    ids = jnp.minimum(jnp.arange(tiles * plan.lanes), count - 1).reshape(tiles, plan.lanes)
-    answers = lax.map(lambda ids: solve_tile(task, plan, problem, ids, edges), ids)
-    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:count], answers)
+    ids = jnp.arange(-(-count // lanes) * lanes).reshape(-1, lanes)
+    solve = jax.jit(lambda ids: solve_tile(task, plan, problem, ids, edges))
+
+    def step(totals: Any, ids: Array) -> tuple[Any, Answer]:
+        answer = solve(ids)
+        return jax.tree.map(jnp.add, totals, answer.totals), answer._replace(totals=())
+
+    nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(solve, ids[0]).totals)
+    totals, answers = lax.scan(step, nothing, ids)
+    answer = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:count], answers)
+    return answer._replace(totals=totals)
 
 
 def attempt(

@@ -14,7 +14,7 @@ from jax import Array
 from jaxhmm.core.problem import Outcome, Problem
 from jaxhmm.core.recursions import sweep
 from jaxhmm.core.schedules import tiles
-from jaxhmm.core.schedules.cutting import Edges, Plan
+from jaxhmm.core.schedules.cutting import Edges, Plan, total_weight
 from jaxhmm.core.semirings import with_lanes
 from jaxhmm.core.structures import Dense
 from jaxhmm.core.summation import accurate_sum
@@ -67,13 +67,18 @@ def solve(task: Task, plan: Plan, problem: Problem) -> Outcome:
     crossing = tiles.solve_windows(TRANSFER_MATRIX, plan, problem)
     log_weight, edges = solve_coarse(task, plan, problem, crossing)
     outcome = tiles.attempt(task, plan, problem, edges)[0] if edges else Outcome(log_weight, (), ())
-    return outcome._replace(log_weight=log_weight)
+    return outcome._replace(log_weight=with_crossings(log_weight, crossing))
+
+
+def with_crossings(log_weight: Array, crossing: Answer) -> Array:
+    """Each sequence's weight: that of its coarse chain, and what was taken out of the matrices."""
+    return log_weight + total_weight(crossing.log_weight.reshape(len(log_weight), -1))
 
 
 def solve_coarse(
     task: Task, plan: Plan, problem: Problem, crossing: Answer
 ) -> tuple[Array, Edges | None]:
-    """From all transfer matrices: each sequence's weight and, if the task needs more, the edges."""
+    """The weight of the chain of transfer matrices and, if the task needs more, the edges."""
     assert plan.coarse is not None
     size, states = problem.num_sequences, problem.num_states
     matrices = crossing.sums.reshape(size, -1, states, states)
@@ -87,8 +92,7 @@ def solve_coarse(
     )
     inner = task if task is LIKELIHOOD else _PATH if task in (VITERBI, _PATH) else _MESSAGES
     outcome = solve(inner, plan.coarse, coarse)
-    log_weight = outcome.log_weight + accurate_sum(crossing.log_weight.reshape(size, -1), 1)
     if task is LIKELIHOOD:
-        return log_weight, None
+        return outcome.log_weight, None
     forward, backward = outcome.steps
-    return log_weight, Edges(jnp.roll(forward, 1, 1), backward)
+    return outcome.log_weight, Edges(jnp.roll(forward, 1, 1), backward)

@@ -1,0 +1,370 @@
+"""Observations that depend on inputs, or on the observations before them."""
+
+import math
+import operator
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any, Self, final
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from numpy.typing import ArrayLike
+
+from jaxhmm.core import checks
+from jaxhmm.data import parameters
+from jaxhmm.emissions import covariance as noise
+from jaxhmm.emissions import least_squares
+from jaxhmm.emissions.base import Driven, Emission, Observed, Role
+from jaxhmm.emissions.discrete import log_chance
+from jaxhmm.emissions.least_squares import has_data, outer_sum
+from jaxhmm.module import static
+
+
+class Regression(Emission):
+    """Each state predicts levels + slopes · (inputs - origin).
+
+    Fitting moves each origin to the middle of its state's inputs. Inputs far from zero, such as
+    years, would otherwise be all but collinear with the intercept.
+    """
+
+    levels: Array  # [K, *event_shape]
+    slopes: Array  # [K, *event_shape, P]
+    origin: Array  # [K, P]
+    spread: Array  # [K, P]: the inputs' rough scale, to size an optimiser's steps by
+
+    @abstractmethod
+    def __init__(self) -> None: ...
+
+    def _store(self, levels: Any, slopes: Any) -> None:
+        origin = np.zeros((len(levels), slopes.shape[-1]))
+        self._assign(
+            levels=parameters.leaf("intercepts", levels),
+            slopes=parameters.leaf("coefficients", slopes),
+            origin=parameters.leaf("origin", origin),
+            spread=parameters.leaf("spread", origin + 1),
+        )
+
+    @property
+    def intercepts(self) -> Array:
+        return self._moved_to(jnp.zeros_like(self.origin)).levels
+
+    @property
+    def coefficients(self) -> Array:
+        return self.slopes
+
+    @property
+    def num_states(self) -> int:
+        return len(self.levels)
+
+    @property
+    def event_shape(self) -> tuple[int, ...]:
+        return self.levels.shape[1:]
+
+    @property
+    def num_inputs(self) -> int:
+        return self.origin.shape[-1]
+
+    @property
+    def sort_key(self) -> np.ndarray:
+        return np.asarray(self.levels)
+
+    @property
+    def _table(self) -> Array:
+        """`[K, D, 1 + P]`: each column's level, and then its slopes."""
+        table = jnp.concatenate([self.levels[..., None], self.slopes], -1)
+        return table.reshape(self.num_states, -1, table.shape[-1])
+
+    def _features(self, inputs: Array) -> Array:
+        """`[..., K, 1 + P]`."""
+        centred = inputs[..., None, :] - jnp.expand_dims(self.origin, range(inputs.ndim - 1))
+        return jnp.concatenate([jnp.ones_like(centred[..., :1]), centred], -1)
+
+    def _predicted(self, x: Driven) -> tuple[Array, Array, Array]:
+        """The responses `[..., D]`, the predictions `[..., K, D]` and the features."""
+        response = x.response if self.event_shape else x.response[..., None]
+        features = self._features(jnp.where(jnp.isnan(response).all(-1)[..., None], 0, x.inputs))
+        return response, least_squares.apply(self._table, features), features
+
+    def _drawn_means(self, states: Array, inputs: Array) -> Array:
+        """`[..., D]`."""
+        table, centred = self._table[states], inputs - self.origin[states]
+        return table[..., 0] + (table[..., 1:] * centred[..., None, :]).sum(-1)
+
+    def _moved_to(self, origin: Array, free: Self | None = None) -> Self:
+        """The same predictions, about another origin. A frozen intercept needs an origin of 0."""
+        if free is not None:
+            origin = jnp.where(free.levels.reshape(len(origin), -1).all(1)[:, None], origin, 0)
+        shift = least_squares.apply(self._table[..., 1:], origin - self.origin)
+        return self._with(levels=self.levels + shift.reshape(self.levels.shape), origin=origin)
+
+    def _refitted(self, table: Array, gram: Array, free: Self) -> Self:
+        counts = gram[:, 0, :1]
+        shift = jnp.where(has_data(counts), gram[:, 0, 1:] / jnp.where(counts > 0, counts, 1), 0)
+        levels, slopes = table[..., 0].reshape(self.levels.shape), table[..., 1:]
+        fitted = self._with(levels=levels, slopes=slopes.reshape(self.slopes.shape))
+        return fitted._moved_to(self.origin + shift, free)
+
+    def centred(self, x: Driven, free: Self) -> Self:
+        mean, spread = (
+            jnp.broadcast_to(y, self.origin.shape) for y in (x.inputs.mean(0), x.inputs.std(0))
+        )
+        origin = jnp.where(self.origin == 0, mean, self.origin)
+        return self._moved_to(origin, free)._with(spread=jnp.where(spread > 0, spread, self.spread))
+
+    def _roles(self, unit: Callable[[], Array]) -> list[Role]:
+        """`unit` `[K, D]` is that of the predictions."""
+
+        def per_input() -> Array:
+            return (unit()[..., None] / self.spread[:, None]).reshape(self.slopes.shape)
+
+        return [
+            Role("intercepts", unit=lambda: unit().reshape(self.levels.shape)),
+            Role("coefficients", unit=per_input),
+            Role("origin", "auxiliary"),
+            Role("spread", "auxiliary"),
+        ]
+
+
+def _read(intercepts: ArrayLike, coefficients: ArrayLike, most_axes: int) -> tuple[Any, Any]:
+    levels = parameters.read("intercepts", intercepts)
+    if not 1 <= levels.ndim <= most_axes or not levels.size:
+        shapes = " or ".join(["[K]", "[K, D]"][:most_axes])
+        raise ValueError(f"intercepts has shape {levels.shape}, but must be {shapes}.")
+    slopes = parameters.read("coefficients", coefficients)
+    if slopes.ndim <= levels.ndim or not slopes.size:
+        raise ValueError(
+            f"coefficients has shape {slopes.shape}, but needs an axis of inputs or lags besides "
+            f"the intercepts' {levels.shape}."
+        )
+    return levels, slopes
+
+
+def _flat_slopes(observed: Observed, levels: np.ndarray) -> np.ndarray:
+    if not observed.num_inputs:
+        raise ValueError("A regression needs `inputs=`.")
+    return np.zeros((*levels.shape, observed.num_inputs))
+
+
+@final
+class LogisticRegression(Regression):
+    """Each state emits 1 with log odds `intercepts` `[K]` + `coefficients` `[K, P]` · inputs."""
+
+    requirement = "a LogisticRegression observation is 0 or 1, or NaN or None if missing."
+    is_discrete = True
+
+    def __init__(self, intercepts: ArrayLike, coefficients: ArrayLike) -> None:
+        levels, slopes = _read(intercepts, coefficients, 1)
+        checks.expect_shape("coefficients", slopes, (len(levels), slopes.shape[-1]), "[K, P].")
+        self._store(levels, slopes)
+
+    def invalid(self, x: np.ndarray) -> np.ndarray:
+        return (x != 0) & (x != 1) & ~np.isnan(x)
+
+    def log_density(self, x: Any) -> Array:
+        y, logits, _ = self._predicted(x)
+        unusable = jnp.where(jnp.isnan(y), 0, jnp.nan)
+        return jnp.where((y == 0) | (y == 1), log_chance(y == 1, logits[..., 0]), unusable)
+
+    def sample(self, key: Array, states: Array, *inputs: Array) -> Array:
+        probs = jax.nn.sigmoid(self._drawn_means(states, *inputs)[..., 0])
+        return jax.random.bernoulli(key, probs).astype(jnp.int32)
+
+    def statistics(self, x: Driven, weights: Array) -> tuple[Array, Array]:
+        # Jaakkola and Jordan's quadratic bound: unlike a Newton step, its maximum never overshoots.
+        y, logits, features = self._predicted(x)
+        weights, size = (
+            jnp.where(jnp.isnan(y), 0, weights)[..., None],
+            jnp.maximum(abs(logits), 1e-4),
+        )
+        errors = jnp.where(y[..., None] == 1, jax.nn.sigmoid(-logits), -jax.nn.sigmoid(logits))
+        curvature = weights * jnp.tanh(size / 2) / (2 * size)
+        return outer_sum(curvature * features, features), outer_sum(weights * errors, features)
+
+    def maximised(self, statistics: tuple[Array, Array], free: Self) -> Self:
+        gram, slope = statistics
+        return self._refitted(
+            self._table + least_squares.solve(gram, slope, free._table), gram, free
+        )
+
+    def roles(self) -> list[Role]:
+        return self._roles(lambda: jnp.ones_like(self.levels)[:, None])
+
+    @classmethod
+    def for_data(cls, observed: Observed, num_states: int) -> Self:
+        return cls(np.zeros(num_states), _flat_slopes(observed, np.zeros(num_states)))
+
+
+class NormalRegression(Regression):
+    """A regression with normal noise."""
+
+    log_scale: Array
+    tied: bool = static()
+
+    @abstractmethod
+    def __init__(self) -> None: ...
+
+    def _store_noise(self, covariances: ArrayLike, tied: bool) -> None:
+        log_scale, _ = noise.read(covariances, self.levels.shape, tied)
+        self._assign(log_scale=parameters.leaf("covariances", log_scale), tied=bool(tied))
+
+    @property
+    def covariances(self) -> Array:
+        return self._noise.covariances
+
+    @property
+    def _noise(self) -> noise.Noise:
+        shape = self.num_states, math.prod(self.event_shape)
+        return noise.Noise(self.log_scale, self.tied, shape)
+
+    def log_density(self, x: Any) -> Array:
+        y, means, _ = self._predicted(x)
+        residuals, seen = noise.residuals(y, means)
+        valid = jnp.isfinite(residuals).all(-1)
+        return jnp.where(valid, self._noise.log_density(residuals, seen), jnp.nan)
+
+    def statistics(self, x: Driven, weights: Array) -> noise.Moments:
+        y, means, features = self._predicted(x)
+        return self._noise.moments(*noise.residuals(y, means), weights, features)
+
+    def maximised(self, statistics: noise.Moments, free: Self) -> Self:
+        table, log_scale = self._noise.regress(statistics, self._table, free._table)
+        return self._refitted(table, statistics.gram, free)._with(log_scale=log_scale)
+
+    def bounded(self, floor: Driven) -> Self:
+        return self._with(log_scale=self._noise.bounded(floor.response))
+
+    def roles(self) -> list[Role]:
+        return [*self._roles(lambda: self._noise.deviations), self._noise.role]
+
+
+@final
+class LinearRegression(NormalRegression):
+    """Each state emits intercepts + coefficients · inputs, plus normal noise.
+
+    Args:
+        intercepts: `[K]` for numbers, `[K, D]` for vectors.
+        coefficients: `[K, P]` or `[K, D, P]`, for P inputs.
+        covariances, tied: as for `Gaussian`.
+    """
+
+    def __init__(
+        self,
+        intercepts: ArrayLike,
+        coefficients: ArrayLike,
+        covariances: ArrayLike,
+        *,
+        tied: bool = False,
+    ) -> None:
+        levels, slopes = _read(intercepts, coefficients, 2)
+        shape = *levels.shape, slopes.shape[-1]
+        checks.expect_shape("coefficients", slopes, shape, "a row of inputs for each intercept.")
+        self._store(levels, slopes)
+        self._store_noise(covariances, tied)
+
+    def sample(self, key: Array, states: Array, *inputs: Array) -> Array:
+        draws = self._drawn_means(states, *inputs) + self._noise.draw(key, states)
+        return draws.reshape(states.shape + self.event_shape)
+
+    @classmethod
+    def for_data(
+        cls,
+        observed: Observed,
+        num_states: int,
+        *,
+        covariance: noise.Form = "full",
+        tied: bool = False,
+    ) -> Self:
+        mean, variance = observed.moments()
+        levels = np.stack([mean] * num_states)
+        covariances = noise.of_form(variance, num_states, covariance, tied)
+        return cls(levels, _flat_slopes(observed, levels), covariances, tied=tied)
+
+
+@final
+class Autoregression(NormalRegression):
+    """Each state emits intercepts + coefficients · the last observations, plus normal noise.
+
+    The first `lags` observations of a sequence are taken as given, and score 0.
+
+    Args:
+        intercepts: `[K]` for numbers, `[K, D]` for vectors.
+        coefficients: `[K, lags]` or `[K, D, lags, D]`, with the latest observation first.
+        covariances, tied: as for `Gaussian`.
+    """
+
+    requirement = (
+        "later steps depend on it, so an Autoregression needs a finite number. "
+        "Split the sequence at its gaps, and pass the pieces as a list."
+    )
+
+    def __init__(
+        self,
+        intercepts: ArrayLike,
+        coefficients: ArrayLike,
+        covariances: ArrayLike,
+        *,
+        tied: bool = False,
+    ) -> None:
+        levels, slopes = _read(intercepts, coefficients, 2)
+        shape = *levels.shape, slopes.shape[levels.ndim], *levels.shape[1:]
+        checks.expect_shape("coefficients", slopes, shape, "[K, lags] or [K, D, lags, D].")
+        self._store(levels, slopes.reshape(*levels.shape, -1))
+        self._store_noise(covariances, tied)
+
+    @property
+    def coefficients(self) -> Array:
+        return self.slopes.reshape(*self.levels.shape, self.num_lags, *self.event_shape)
+
+    @property
+    def num_inputs(self) -> int:
+        return 0
+
+    @property
+    def num_lags(self) -> int:
+        return self.origin.shape[-1] // math.prod(self.event_shape)
+
+    def invalid(self, x: np.ndarray) -> np.ndarray:
+        return ~np.isfinite(x)
+
+    def conditioned(self, x: Any, inputs: Any) -> Driven:
+        xp, columns = x.__array_namespace__(), x if self.event_shape else x[..., None]
+        earlier = [xp.roll(columns, lag, -2) for lag in range(1, self.num_lags + 1)]
+        given = xp.expand_dims(
+            xp.arange(columns.shape[-2]) < self.num_lags, (*range(columns.ndim - 2), -1)
+        )
+        lagged = xp.where(given, 0, xp.concatenate(earlier, -1))
+        return Driven(xp.where(given, xp.nan, columns).reshape(x.shape), lagged)
+
+    def sample(self, key: Array, states: Array, *inputs: Array) -> Array:
+        """The last axis of `states` is time. What came before it is taken to be `origin`."""
+
+        def step(history: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
+            drawn = self._drawn_means(now[0], history) + now[1]
+            return jnp.concatenate([drawn, history], -1)[..., : history.shape[-1]], drawn
+
+        in_time = jnp.moveaxis(states, -1, 0)
+        if not len(in_time):
+            return self.levels[states]
+        _, draws = lax.scan(
+            step, self.origin[in_time[0]], (in_time, self._noise.draw(key, in_time))
+        )
+        return jnp.moveaxis(draws, 0, -2).reshape(states.shape + self.event_shape)
+
+    @classmethod
+    def for_data(
+        cls,
+        observed: Observed,
+        num_states: int,
+        lags: int = 1,
+        *,
+        covariance: noise.Form = "full",
+        tied: bool = False,
+    ) -> Self:
+        if operator.index(lags) < 1:
+            raise ValueError(f"lags is {lags}, but must be at least 1.")
+        mean, variance = observed.moments()
+        levels = np.stack([mean] * num_states)
+        covariances = noise.of_form(variance, num_states, covariance, tied)
+        return cls(levels, np.zeros((*levels.shape, lags, *mean.shape)), covariances, tied=tied)

@@ -1,0 +1,105 @@
+"""What the families of single numbers share: shapes, missing values and the form of the M-step."""
+
+from abc import abstractmethod
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxhmm.core import checks
+from jaxhmm.data import parameters
+from jaxhmm.emissions.base import Emission
+from jaxhmm.emissions.least_squares import has_data, sum_columns
+
+
+class Scalar(Emission):
+    """Every parameter is `[K]`; or `[K, D]`, for D columns that are independent given the state.
+
+    A subclass writes its formulas as if for one number and one state; they are broadcast.
+    """
+
+    support: ClassVar[str] = "a finite number"
+
+    @abstractmethod
+    def _log_pdf(self, x: Array) -> Array: ...
+
+    @abstractmethod
+    def _draw(self, key: Array) -> Array:
+        """One number for each entry of the parameters."""
+
+    @abstractmethod
+    def _terms(self, x: Array) -> tuple[Array, ...]:
+        """What the M-step needs the weighted means of."""
+
+    @abstractmethod
+    def _fitted(self, free: Self, *means: Array) -> Self: ...
+
+    def _supports(self, x: Any) -> Any:
+        """It must hold for 1, and is asked in NumPy and in JAX."""
+        return True
+
+    def _store(self, **leaves: tuple[str, Any]) -> None:
+        """Each field's value, with the name of the argument that it came from."""
+        (first, values), *others = leaves.values()
+        if values.ndim not in (1, 2) or not values.size:
+            raise ValueError(f"{first} has shape {values.shape}, but must be [K] or [K, D].")
+        for name, other in others:
+            checks.expect_shape(name, other, values.shape, f"that of {first}.")
+        self._assign(**{field: parameters.leaf(*given) for field, given in leaves.items()})
+
+    @property
+    def _first(self) -> Array:
+        return jax.tree.leaves(self)[0]
+
+    @property
+    def num_states(self) -> int:
+        return len(self._first)
+
+    @property
+    def event_shape(self) -> tuple[int, ...]:
+        return self._first.shape[1:]
+
+    @property
+    def sort_key(self) -> np.ndarray:
+        return np.asarray(self._first)
+
+    @property
+    def is_elementwise(self) -> bool:
+        return True
+
+    @property
+    def requirement(self) -> str:
+        return f"a {type(self).__name__} observation is {self.support}, or NaN or None if missing."
+
+    def invalid(self, x: np.ndarray) -> np.ndarray:
+        return ~(np.isfinite(x) & self._supports(x) | np.isnan(x))
+
+    def _aligned(self, x: Array) -> tuple[Self, Array, Array]:
+        """The parameters and the observations, with the same axes; and which are usable."""
+        batch = x.ndim - len(self.event_shape)
+        x = jnp.expand_dims(x, batch)
+        usable = jnp.isfinite(x) & self._supports(x)
+        return jax.tree.map(lambda leaf: jnp.expand_dims(leaf, range(batch)), self), x, usable
+
+    def log_density(self, x: Array) -> Array:
+        aligned, x, usable = self._aligned(x)
+        terms = aligned._log_pdf(jnp.where(usable, x, 1))
+        terms = jnp.where(usable, terms, jnp.where(jnp.isnan(x), 0, jnp.nan))
+        return sum_columns(terms) if self.event_shape else terms
+
+    def sample(self, key: Array, states: Array, *inputs: Array) -> Array:
+        return jax.tree.map(lambda leaf: leaf[states], self)._draw(key)
+
+    def statistics(self, x: Array, weights: Array) -> tuple[Array, ...]:
+        aligned, x, usable = self._aligned(x)
+        weights = jnp.where(usable, weights[..., None] if self.event_shape else weights, 0)
+        terms = 1, *aligned._terms(jnp.where(usable, x, 1))
+        return tuple(jnp.where(weights > 0, weights * term, 0).sum(0) for term in terms)
+
+    def maximised(self, statistics: tuple[Array, ...], free: Self) -> Self:
+        count, *sums = statistics
+        known = has_data(count)
+        fitted = self._fitted(free, *(total / jnp.where(known, count, 1) for total in sums))
+        return jax.tree.map(lambda new, old: jnp.where(known, new, old), fitted, self)

@@ -1,0 +1,1 @@
+"""Learning a model from data: starting values, EM, gradients and restarts."""

@@ -1,0 +1,100 @@
+"""The E-step, on which every way of fitting rests."""
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+
+from jaxhmm import runner
+from jaxhmm.core import schedules
+from jaxhmm.core.problem import Pool, Problem, is_traced
+from jaxhmm.core.schedules import Method
+from jaxhmm.emissions import Emission
+from jaxhmm.emissions.least_squares import sum_columns
+from jaxhmm.fitting.corpus import Batch, Steps
+
+
+class Statistics(NamedTuple):
+    """What weighted sequences say about a model. Those of two data sets add, leaf by leaf."""
+
+    log_likelihood: Any
+    """`[]`."""
+    initial: Any
+    """`[K]`: expected starts."""
+    transition: Any
+    """`[K, K]`: expected moves from row to column."""
+    final: Any
+    """`[K]`: expected ends."""
+    emission: Any
+    """The emission's own sums, which are relative to its parameters."""
+
+
+def is_float(leaf: Any) -> bool:
+    return jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
+
+
+def sufficient(emission: Emission, steps: Steps, weights: Array) -> Any:
+    """The emission's statistics."""
+    return emission.statistics(_blanked(emission, steps, weights), weights)
+
+
+def slopes(emission: Emission, steps: Steps, weights: Array) -> list[Array]:
+    """The gradient of the weighted log-density, in each floating-point leaf."""
+    leaves, layout = jax.tree.flatten(emission)
+
+    def score(floats: list[Array]) -> Array:
+        given = iter(floats)
+        moved = layout.unflatten([next(given) if is_float(x) else x for x in leaves])
+        return weighted_density(moved, steps, weights)
+
+    return jax.grad(score)(list(filter(is_float, leaves)))
+
+
+def weighted_density(emission: Emission, steps: Steps, weights: Array) -> Array:
+    densities = emission.log_density(_blanked(emission, steps, weights))
+    return (weights * jnp.where(weights > 0, densities, 0)).sum()
+
+
+def _blanked(emission: Emission, steps: Steps, weights: Array) -> Any:
+    return emission.blanked(steps.observations, sum_columns(weights) > 0)
+
+
+def _emit(emission: Emission, steps: Steps, kept: Array | None = None) -> Array:
+    densities = runner.from_encoded(emission, steps.observations, kept)
+    if steps.labels is None:
+        return densities
+    labels = steps.labels[..., None]
+    states = jnp.expand_dims(jnp.arange(emission.num_states), range(steps.labels.ndim))
+    return jnp.where((labels < 0) | (labels == states), densities, densities - jnp.inf)
+
+
+def expect(
+    chain: runner.Chain,
+    emission: Emission,
+    batches: Sequence[Batch],
+    tally: Callable,
+    method: Method,
+) -> tuple[list, Statistics]:
+    """Each batch's log-likelihoods, and the statistics, with `tally`'s for the emission.
+
+    Concrete results are NumPy arrays, added up in float64.
+    """
+    elementwise = tally is sufficient and emission.is_elementwise
+    log_likelihoods, parts = [], []
+    for steps, lengths, weights in batches:
+        pool = Pool(weights, Partial(tally, emission), elementwise)
+        problem = Problem(*chain, steps, lengths, Partial(_emit, emission), pool)
+        outcome, xp = schedules.pool(method, problem), jnp
+        if not is_traced(outcome):
+            outcome, xp = jax.tree.map(lambda x: np.asarray(x, np.float64), outcome), np  # type: ignore[assignment]
+        total = (weights * xp.where(weights > 0, outcome.log_weight, 0)).sum()
+        initial, moves, final, own = outcome.totals
+        log_likelihoods.append(outcome.log_weight)
+        parts.append(Statistics(total, initial, moves.matrix, final, own))
+    return log_likelihoods, reduce(lambda a, b: jax.tree.map(operator.add, a, b), parts)

@@ -1,0 +1,208 @@
+"""Fitting by gradient, with L-BFGS or any optax optimiser."""
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxhmm.data import ragged, sequences
+from jaxhmm.fitting.corpus import Batch, Corpus
+from jaxhmm.fitting.loop import Climb, Stopping, follow
+from jaxhmm.fitting.objective import Objective, Point, traced_loss
+from jaxhmm.fitting.prior import Prior
+from jaxhmm.fitting.result import Fit
+from jaxhmm.fitting.space import Frozen, Params
+from jaxhmm.model import HMM, ready
+
+if TYPE_CHECKING:  # elsewhere it is imported when needed, to keep `import jaxhmm` quick
+    import optax
+
+Evaluate = Callable[[Params], tuple[Any, float, Params]]  # anything, the loss, and its gradient
+TRIALS = 20  # in one line search
+
+
+def fit_gradient(
+    model: HMM,
+    data: Any,
+    optimizer: "optax.GradientTransformation | None" = None,
+    *,
+    lengths: Any = None,
+    inputs: Any = None,
+    labels: Any = None,
+    weights: Any = None,
+    frozen: Frozen = None,
+    prior: Prior | None = None,
+    stationary: bool = False,
+    floor: float | None = None,
+    batch_size: int | None = None,
+    seed: int = 0,
+    max_steps: int = 1000,
+    tol: float = 1e-4,
+    progress: bool | None = None,
+) -> Fit:
+    """Climb from `model` along the gradient, and return the best model met. Zeros stay zero.
+
+    The optimiser sees the parameters that `trainable` gives, and the loss for each observation.
+    Other options are as for `fit_em`.
+
+    Args:
+        optimizer: any optax optimiser; by default L-BFGS.
+        batch_size: how many sequences each step uses; by default all. The history then has an
+            entry for each pass through the data.
+        seed: for the order of the minibatches.
+    """
+    stopping, model = Stopping(max_steps, tol, progress).check(), ready(model)
+    if optimizer is not None and not hasattr(optimizer, "update"):
+        raise TypeError(
+            f"optimizer is of type {type(optimizer).__name__}, but must be one such as "
+            "optax.adam(0.05). Give lengths by name."
+        )
+    if batch_size is not None and (optimizer is None or operator.index(batch_size) < 1):
+        raise ValueError(
+            "batch_size must be at least 1, and needs an optimizer such as optax.adam(0.05)."
+        )
+    objective = Objective.of(
+        model,
+        sequences.read(data, lengths, model.emission, inputs),
+        labels=labels,
+        weights=weights,
+        frozen=frozen,
+        prior=prior,
+        stationary=stationary,
+        floor=floor,
+    )
+    if optimizer is None:
+        return Fit.of(objective, *climb(objective, objective.space.anchor, stopping))
+    if batch_size is None or batch_size >= len(objective.corpus.lengths):
+        points = _whole_batches(objective, optimizer)
+    else:
+        rng = np.random.default_rng(seed)
+        points = _minibatches(objective, optimizer, batch_size, max_steps, rng)
+    return Fit.of(objective, *follow(objective, points, stopping, ascends=False))
+
+
+def climb(objective: Objective, start: HMM, stopping: Stopping) -> Climb:
+    """By L-BFGS."""
+    return follow(objective, ((1, point) for point in ascent(objective, start)), stopping)
+
+
+def ascent(objective: Objective, start: HMM) -> Iterator[Point]:
+    def evaluate(params: Params) -> tuple[Point, float, Params]:
+        point, _, slope = objective.gradient(params)
+        return point, -point.objective / objective.corpus.num_observations, slope
+
+    return lbfgs(evaluate, objective.space.params(start))
+
+
+@cache
+def _quasi_newton() -> tuple[Callable, Callable]:
+    import optax
+
+    transform = optax.scale_by_lbfgs(memory_size=20)
+    return jax.jit(transform.init), jax.jit(transform.update)
+
+
+def lbfgs(evaluate: Evaluate, params: Params) -> Iterator[Any]:
+    """What `evaluate` gives at the start and after each step, until no step gains.
+
+    optax picks the directions. The line search is on the host, so that the loss is compiled once,
+    runs on all cores, and is compared in float64.
+    """
+    found, loss, slope = evaluate(params)
+    yield found
+    if not params:
+        return
+    begin, update = _quasi_newton()
+    params = jax.tree.map(np.asarray, params)
+    state, fresh = begin(params), True
+    while True:
+        direction, state = update(slope, state, params)
+        step = _line_search(evaluate, params, loss, slope, jax.tree.map(np.asarray, direction))
+        if step is not None:
+            params, found, loss, slope = step
+            fresh = False
+            yield found
+        elif fresh:
+            return
+        else:  # the remembered curvature may mislead, so try once without it
+            state, fresh = begin(params), True
+
+
+def _dot(a: Params, b: Params) -> float:
+    return sum(float(np.vdot(np.asarray(a[name], np.float64), b[name])) for name in a)
+
+
+def _line_search(
+    evaluate: Evaluate, params: Params, loss: float, slope: Params, direction: Params
+) -> tuple | None:
+    """Bracket a step against `direction` that meets Wolfe's conditions, or at least gains."""
+    fall, size, short, long, best = _dot(slope, direction), 1.0, 0.0, math.inf, None
+    for _ in range(TRIALS if fall > 0 else 0):
+        trial = {name: x - size * direction[name] for name, x in params.items()}
+        found, trial_loss, trial_slope = evaluate(trial)
+        trial_fall = _dot(trial_slope, direction)
+        if not (trial_loss < loss - 1e-4 * size * fall and math.isfinite(trial_fall)):
+            long = size
+        else:
+            short, best = size, (trial, found, trial_loss, trial_slope)
+            if trial_fall < 0.9 * fall:
+                break
+        size = 4 * size if long == math.inf else short + (long - short) / 3
+        if size * fall < 1e-3 * np.finfo(next(iter(trial.values())).dtype).eps:  # lost in rounding
+            break
+    return best
+
+
+@partial(jax.jit, static_argnums=0)
+def _update(
+    optimizer: Any, context: tuple, params: Params, state: Any, loss: Array, slope: Params
+) -> tuple[Params, Any]:
+    import optax
+
+    extras = {"value": loss, "grad": slope, "value_fn": partial(traced_loss, context)}
+    changes, state = optax.with_extra_args_support(optimizer).update(slope, state, params, **extras)
+    return optax.apply_updates(params, changes), state
+
+
+@partial(jax.jit, static_argnums=0)
+def _begin(optimizer: Any, params: Params) -> Any:
+    return optimizer.init(params)
+
+
+def _whole_batches(objective: Objective, optimizer: Any) -> Iterator[tuple[int, Point]]:
+    params = objective.space.params(objective.space.anchor)
+    state, context = _begin(optimizer, params), objective.context(objective.corpus.batches)
+    while True:
+        point, *descent = objective.gradient(params)
+        yield 1, point
+        params, state = _update(optimizer, context, params, state, *descent)
+
+
+def _minibatches(
+    objective: Objective, optimizer: Any, size: int, steps: int, rng: np.random.Generator
+) -> Iterator[tuple[int, Point]]:
+    params = objective.space.params(objective.space.anchor)
+    state, taken = _begin(optimizer, params), 0
+    while True:
+        yield taken, objective.gradient(params)[0]
+        steps, taken = steps - taken, 0
+        for batch in islice(_epoch(objective.corpus, size, rng), steps):
+            _, *descent = objective.gradient(params, batch)
+            params, state = _update(optimizer, objective.context([batch]), params, state, *descent)
+            taken += 1
+
+
+def _epoch(corpus: Corpus, size: int, rng: np.random.Generator) -> Iterator[Batch]:
+    """Shuffled minibatches, weighted so that each stands for the whole corpus."""
+    order = rng.permutation(len(corpus.lengths))
+    for rows in np.array_split(order, -(-len(order) // size)):
+        # A power of two, so that few shapes are compiled.
+        steps = min(1 << (int(corpus.lengths[rows].max()) - 1).bit_length(), corpus.lengths.max())
+        batch = corpus.batch(rows, (size, ragged.padded_length(int(steps))))
+        yield batch._replace(weights=batch.weights * (len(order) / len(rows)))

@@ -1,0 +1,217 @@
+"""Score models on a corpus, and take an EM step or a gradient from the same pass."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxhmm.core.schedules import Method
+from jaxhmm.data.sequences import Sequences
+from jaxhmm.fitting import labels as known_states
+from jaxhmm.fitting import scales
+from jaxhmm.fitting.corpus import Batch, Corpus
+from jaxhmm.fitting.expectation import Statistics, expect, is_float, slopes, sufficient
+from jaxhmm.fitting.maximisation import maximise
+from jaxhmm.fitting.prior import Prior, Pseudocounts
+from jaxhmm.fitting.space import Frozen, Params, Space, uniform_floor
+from jaxhmm.model import HMM
+
+ONE_PROGRAM = (
+    1 << 21
+)  # moves, over all restarts: up to this, the plain scan repays its quick compile
+
+
+class Point(NamedTuple):
+    """A model and how it fares; in a stack, every leaf has a leading axis of restarts."""
+
+    model: HMM
+    log_prior: Any
+    at_limits: list  # for each leaf of the emission, whether a bound holds it back
+    scores: list  # each batch's log-likelihoods
+    log_likelihood: Any
+    starts: Any  # [K]: expected
+    moves: Any  # [K, 2]: expected arrivals and departures
+
+    @property
+    def objective(self) -> Any:
+        return self.log_likelihood + self.log_prior
+
+    @property
+    def visits(self) -> Any:
+        return self.starts + self.moves[..., 0]
+
+
+def row(stack: Any, index: Any) -> Any:
+    return jax.tree.map(lambda x: x[index], stack)
+
+
+def stacked(trees: Sequence[Any]) -> Any:
+    return jax.tree.map(lambda *leaves: np.array(leaves), *trees)
+
+
+def check_scores(corpus: Corpus, scores: list) -> None:
+    """Name the first sequence that the model cannot score."""
+    found = np.zeros(len(corpus.lengths))
+    for rows, own in zip(corpus.groups, scores, strict=False):
+        found[rows] = own[: len(rows)]
+    if np.isnan(found).any():
+        name = corpus.name(int(np.isnan(found).argmax()))
+        raise ValueError(f"The model holds NaN or infinite parameters, or gives NaN on {name}.")
+    if np.isinf(found).any():
+        raise ValueError(
+            f"{corpus.name(int(np.isinf(found).argmax()))} is impossible under the model and any "
+            "labels, so nothing can be learned from it. Remove it, or start without the zeros."
+        )
+
+
+@dataclass(frozen=True)
+class Objective:
+    """The weighted log-likelihood plus the log prior, over a space of models."""
+
+    corpus: Corpus
+    space: Space
+    prior: Pseudocounts | None
+
+    @classmethod
+    def of(
+        cls,
+        model: HMM,
+        data: Sequences | list[Sequences],
+        *,
+        labels: Any,
+        weights: Any,
+        frozen: Frozen,
+        prior: Prior | None,
+        stationary: bool,
+        floor: float | None,
+        all_labelled: bool = False,
+    ) -> Self:
+        if labels is not None:
+            labels = known_states.read(labels, data, model.states, complete=all_labelled)
+        corpus = Corpus.of(model.emission, data, labels, weights)
+        if not corpus.num_observations:
+            raise ValueError("The data holds no observations, or all its weights are 0.")
+        scales.check_resolution(data if isinstance(data, list) else [data])
+        least = corpus.floor() if floor is None else uniform_floor(model.emission, floor)
+        space = Space.of(model, frozen, stationary, corpus.sample, least)
+        return cls(corpus, *jax.device_put((space, Pseudocounts.of(prior, model))))
+
+    def in_one_program(self, models: int) -> bool:
+        return models * self.corpus.padded_steps * self.space.anchor.num_states**2 <= ONE_PROGRAM
+
+    def em_step(self, stack: HMM) -> tuple[Point, HMM]:
+        """How a stack of models fares, and their successors."""
+        count, arguments = len(stack.initial_logits), (self.space, self.prior, self.corpus.batches)
+        if not self.in_one_program(count):
+            return stacked([_em_step("auto", *arguments, row(stack, i)) for i in range(count)])
+        point, successors = jax.tree.map(np.asarray, _em_steps(*arguments, stack))
+        return self._in_float64(point, self.corpus.batches), successors
+
+    def gradient(self, params: Params, batch: Batch | None = None) -> tuple[Point, Array, Params]:
+        """How a model fares; and its loss, for each observation, with the gradient of that."""
+        batches = self.corpus.batches if batch is None else [batch]
+        step = _small_gradient if self.in_one_program(32) else partial(_gradient, "auto")
+        point, loss, slope = step(*self.context(batches), params)
+        return self._in_float64(point, batches), loss, slope
+
+    def context(self, batches: list[Batch]) -> tuple:
+        """The arguments of `traced_loss`, but for the parameters."""
+        return self.space, self.prior, batches, self._count
+
+    @cached_property
+    def _count(self) -> Array:
+        return jax.device_put(self.corpus.num_observations)
+
+    @staticmethod
+    def _in_float64(point: Point, batches: list[Batch]) -> Point:
+        each = zip(point.scores, batches, strict=True)
+        total = sum(np.where(b.weights > 0, np.float64(x), 0) @ b.weights for x, b in each)
+        return point._replace(log_likelihood=total, log_prior=np.float64(point.log_prior))
+
+
+@jax.jit
+def _prepare(space: Space, prior: Pseudocounts | None, model: HMM) -> tuple:
+    model = space.project(model)
+    log_prior = 0.0 if prior is None else prior.log_density(model, space.free)
+    return model._chain(), model, log_prior, space.at_limits(model)
+
+
+def _point(prepared: Sequence, scores: list, statistics: Statistics) -> Point:
+    moves, xp = statistics.transition, statistics.transition.__array_namespace__()
+    flows = xp.stack([moves.sum(0), moves.sum(1)], 1)
+    model, log_prior, at_limits = prepared
+    return Point(
+        model, log_prior, at_limits, scores, statistics.log_likelihood, statistics.initial, flows
+    )
+
+
+def _em_step(
+    method: Method, space: Space, prior: Pseudocounts | None, batches: list[Batch], model: HMM
+) -> tuple[Point, HMM]:
+    chain, *prepared = _prepare(space, prior, model)
+    model = prepared[0]
+    tally = sufficient if model.emission.has_m_step else _nothing
+    scores, statistics = expect(chain, model.emission, batches, tally, method)
+    return _point(prepared, scores, statistics), maximise(space, prior, model, statistics)
+
+
+def _nothing(*_: Any) -> tuple:
+    return ()
+
+
+_em_steps = jax.jit(jax.vmap(partial(_em_step, "scan"), (None, None, None, 0)))
+
+
+@jax.jit
+def _prepare_params(space: Space, prior: Pseudocounts | None, params: Params) -> tuple:
+    return _prepare(space, prior, space.from_params(params))
+
+
+@jax.jit
+def _pull_back(
+    space: Space, prior: Pseudocounts | None, count: Array, params: Params, statistics: Statistics
+) -> tuple[Array, Params]:
+    """The gradient in each log-weight of the chain is its expected count."""
+
+    def parts(params: Params) -> tuple:
+        model = space.from_params(params)
+        initial, moves, final = model._chain()
+        floats = list(filter(is_float, jax.tree.leaves(model.emission)))
+        log_prior = jnp.zeros(()) if prior is None else prior.log_density(model, space.free)
+        return log_prior, initial, moves.matrix, final, floats
+
+    (log_prior, *_), pull_back = jax.vjp(parts, params)
+    (slope,) = pull_back((jnp.ones(()), *statistics[1:]))
+    return jax.tree.map(lambda x: -x / count, (statistics.log_likelihood + log_prior, slope))
+
+
+def _gradient(
+    method: Method,
+    space: Space,
+    prior: Pseudocounts | None,
+    batches: list[Batch],
+    count: Array,
+    params: Params,
+) -> tuple[Point, Array, Params]:
+    chain, *prepared = _prepare_params(space, prior, params)
+    scores, statistics = expect(chain, prepared[0].emission, batches, slopes, method)
+    return _point(prepared, scores, statistics), *_pull_back(
+        space, prior, count, params, statistics
+    )
+
+
+_small_gradient = jax.jit(partial(_gradient, "scan"))
+
+
+def traced_loss(context: tuple, params: Params) -> Array:
+    """The loss as a differentiable function, for an optimiser that runs its own line search."""
+    _, loss, slope = jax.lax.stop_gradient(
+        _gradient("auto", *context, jax.lax.stop_gradient(params))
+    )
+    changes = jax.tree.map(lambda g, x: (g * (x - jax.lax.stop_gradient(x))).sum(), slope, params)
+    return loss + sum(jax.tree.leaves(changes))

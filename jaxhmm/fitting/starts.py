@@ -1,0 +1,149 @@
+"""Models from known or guessed states."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxhmm.core import checks
+from jaxhmm.data import parameters
+from jaxhmm.emissions import Emission
+from jaxhmm.emissions.base import Role
+from jaxhmm.fitting import gradient
+from jaxhmm.fitting.corpus import SMALLEST_BATCH, Corpus, Steps
+from jaxhmm.fitting.expectation import sufficient, weighted_density
+from jaxhmm.fitting.objective import Objective
+from jaxhmm.fitting.prior import Pseudocounts
+from jaxhmm.fitting.space import Params, Space, map_roles, rows_of, with_rows
+from jaxhmm.model import HMM
+
+BLOCK = 1 << 16  # steps: their counts are exact in float32
+SETTLING_STEPS = 3  # M-steps, before and after a shake
+
+
+def count_moves(corpus: Corpus, states: np.ndarray, model: HMM) -> tuple[np.ndarray, np.ndarray]:
+    """Weighted starts, and moves laid out as `rows_of` does, for the states of `corpus.joined`."""
+    size, ends = model.num_states, np.cumsum(corpus.lengths)
+    following = np.append(states[1:], size).astype(np.int64)
+    following[ends - 1] = size
+    weights = np.repeat(corpus.weights, corpus.lengths)
+    moves = np.bincount(states * np.int64(size + 1) + following, weights, size * (size + 1))
+    starts = np.bincount(states[ends - corpus.lengths], corpus.weights, size)
+    return starts, moves.reshape(size, -1)[:, : size + (model.final_logits is not None)]
+
+
+class Assignment:
+    """A corpus with a state for every step, in blocks of one size, to fit an emission to."""
+
+    def __init__(self, objective: Objective) -> None:
+        self.objective, corpus = objective, objective.corpus
+        self.size = min(max(1 << (len(corpus.seen) - 1).bit_length(), SMALLEST_BATCH), BLOCK)
+        self.steps = [
+            jax.device_put(Steps(x, None)) for x in self._blocks(corpus.joined.observations)
+        ]
+        weights = np.repeat(corpus.weights, corpus.lengths).astype(checks.default_float())
+        self.weights = list(self._blocks(weights))
+
+    def _blocks(self, tree: Any) -> Iterator[Any]:
+        def block(start: int, x: np.ndarray) -> np.ndarray:
+            part = x[start : start + self.size]
+            return np.pad(part, [(0, self.size - len(part))] + [(0, 0)] * (x.ndim - 1))
+
+        for start in range(0, len(self.objective.corpus.seen), self.size):
+            yield jax.tree.map(partial(block, start), tree)
+
+    def summed(self, function: Any, states: np.ndarray, leak: float) -> Any:
+        """The sum over blocks, in float64, of a function of steps and `_memberships`' arguments."""
+        total = None
+        for steps, *rest in zip(self.steps, self._blocks(states), self.weights, strict=True):
+            part = jax.tree.map(np.float64, function(steps, (*rest, leak)))
+            total = part if total is None else jax.tree.map(np.add, total, part)
+        return total
+
+    def statistics(self, emission: Emission, states: np.ndarray, leak: float) -> Any:
+        return self.summed(partial(_statistics, emission), states, leak)
+
+    def m_steps(self, emission: Emission, states: np.ndarray, leak: float) -> Iterator[Emission]:
+        """Ever better emissions for these states. `leak` of each step goes to all states alike."""
+        space, prior = self.objective.space, self.objective.prior
+        if not emission.has_m_step:
+            yield from self._gradient_steps(emission, states, leak)
+            return
+        while True:
+            emission = improved(space, prior, emission, self.statistics(emission, states, leak))
+            yield emission
+
+    def _gradient_steps(self, emission: Emission, states: np.ndarray, leak: float) -> Iterator:
+        space, count = self.objective.space, self.objective.corpus.num_observations
+
+        def evaluate(params: Params) -> tuple[Params, float, Params]:
+            score, slope = self.summed(partial(_score, space, params), states, leak)
+            dtype = checks.default_float()
+            return params, -score / count, jax.tree.map(lambda x: (-x / count).astype(dtype), slope)
+
+        for params in gradient.lbfgs(evaluate, space.params(space.anchor._with(emission=emission))):
+            yield _emission_of(space, params)
+
+    def settled(self, states: np.ndarray, leak: float, rng: np.random.Generator) -> Emission:
+        """A rough fit. A shake halfway parts a mixture's components, and leaves no other trace."""
+        space = self.objective.space
+        emission = space.anchor.emission
+        steps = SETTLING_STEPS if emission.has_m_step else 4 * SETTLING_STEPS
+        *_, emission = islice(self.m_steps(emission, states, leak), steps)
+        noise = jax.tree.map(lambda x: rng.normal(0, 0.5, np.shape(x)), emission)
+        *_, emission = islice(self.m_steps(_shaken(space, emission, noise), states, leak), steps)
+        return emission
+
+
+def _memberships(size: int, states: Array, weights: Array, leak: float) -> Array:
+    return weights[:, None] * ((1 - leak) * jax.nn.one_hot(states, size) + leak / size)
+
+
+@jax.jit
+def _statistics(emission: Emission, steps: Steps, given: tuple) -> Any:
+    return sufficient(emission, steps, _memberships(emission.num_states, *given))
+
+
+@jax.jit
+def improved(space: Space, prior: Pseudocounts | None, emission: Emission, statistics: Any) -> Any:
+    statistics = statistics if prior is None else prior.added_to(statistics)
+    return space.project_emission(emission.maximised(statistics, space.free.emission))
+
+
+@jax.jit
+def _emission_of(space: Space, params: Params) -> Emission:
+    return space.from_params(params).emission
+
+
+@jax.jit
+@partial(jax.value_and_grad, argnums=1)
+def _score(space: Space, params: Params, steps: Steps, given: tuple) -> Array:
+    emission = _emission_of(space, params)
+    return weighted_density(emission, steps, _memberships(emission.num_states, *given))
+
+
+@jax.jit
+def _shaken(space: Space, emission: Emission, noise: Emission) -> Emission:
+    def shake(role: Role, leaf: Array, noise: Array, free: Array) -> Array:
+        if role.unit is None or role.kind == "triangle":
+            return leaf
+        return jnp.where(free, leaf + noise * role.unit(), leaf)
+
+    return map_roles(shake, emission, noise, space.free.emission)
+
+
+def guessed_model(assignment: Assignment, states: np.ndarray, rng: np.random.Generator) -> HMM:
+    """A model to climb from, once it is projected."""
+    corpus, anchor = assignment.objective.corpus, assignment.objective.space.anchor
+    _, moves = count_moves(corpus, states, anchor)
+    moves += corpus.weights.mean()
+    # Mistaken guesses break up runs, so some starts are made stickier than they look.
+    moves += np.eye(*moves.shape) * moves.sum(1, keepdims=True) * rng.choice([0, 0, 1, 8])
+    logits = parameters.log(moves / moves.sum(1, keepdims=True)).astype(rows_of(anchor).dtype)
+    emission = assignment.settled(states, 10 ** rng.uniform(-4, -0.7), rng)
+    return with_rows(anchor, logits)._with(emission=emission)
