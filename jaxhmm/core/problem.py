@@ -12,18 +12,15 @@ from jax.tree_util import Partial
 from jaxhmm.core.structures import Structure
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Pool:
+class Pool(NamedTuple):
     """How to add up what a batch says about a model."""
 
     weights: Array  # [...]: how many times each sequence counts
-    tally: Partial  # from observations [N, *event] and their weights [N, K], to sums over N
-    elementwise: bool = field(default=False, metadata={"static": True})
-    """Whether the tally of a single observation is only a little elementwise arithmetic."""
+    tally: Partial
+    """Sums over observations `[N, *event]`, given their weights `[N, K]` and which `[N]` count."""
 
     def map(self, per_sequence: Any, shared: Any) -> "Pool":
-        return Pool(per_sequence(self.weights), jax.tree.map(shared, self.tally), self.elementwise)
+        return Pool(per_sequence(self.weights), jax.tree.map(shared, self.tally))
 
 
 @jax.tree_util.register_dataclass

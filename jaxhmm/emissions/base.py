@@ -69,6 +69,10 @@ class Family:
         return self.kind.for_data(observed, num_states, *self.arguments, **self.options)
 
 
+def is_float(leaf: Any) -> bool:
+    return jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
+
+
 def template(family: Any, observed: Observed | None, num_states: int) -> "Emission":
     """An emission that suits the data, from a class, a `Family` or an emission itself."""
     if isinstance(family, Emission):
@@ -169,7 +173,7 @@ class Emission(Module, ABC):
         """Replace the steps that are not `kept`: junk there would put NaN into any gradient."""
 
         def blank(values: Array) -> Array:
-            filler = self.padding_value if jnp.issubdtype(values.dtype, jnp.floating) else 0
+            filler = self.padding_value if is_float(values) else 0
             return jnp.where(
                 with_lanes(kept, values.ndim), values, jnp.full((), filler, values.dtype)
             )
@@ -194,10 +198,16 @@ class Emission(Module, ABC):
     def has_m_step(self) -> bool:
         return type(self).maximised is not Emission.maximised
 
-    @property
-    def is_elementwise(self) -> bool:
-        """Whether one observation's statistics take only a little elementwise arithmetic."""
-        return False
+    def slopes(self, x: Any, weights: Array) -> list[Array]:
+        """The gradient of the log-densities, weighted as for `statistics`, in each float leaf."""
+        leaves, layout = jax.tree.flatten(self)
+
+        def score(floats: list[Array]) -> Array:
+            given = iter(floats)
+            moved = layout.unflatten([next(given) if is_float(leaf) else leaf for leaf in leaves])
+            return (weights * jnp.where(weights > 0, moved.log_density(x), 0)).sum()
+
+        return jax.grad(score)(list(filter(is_float, leaves)))
 
     def bounded(self, floor: Any) -> Self:
         """The nearest emission that has not collapsed; `floor` is laid out as an observation."""

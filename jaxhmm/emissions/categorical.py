@@ -14,7 +14,6 @@ from jaxhmm.core import checks
 from jaxhmm.data import parameters
 from jaxhmm.data.alphabet import Alphabet, find_symbols, markers
 from jaxhmm.emissions.base import Emission, Frequencies, Observed, Role
-from jaxhmm.emissions.least_squares import outer_sum
 from jaxhmm.module import static
 
 UNSEEN = "<unseen>"
@@ -118,19 +117,11 @@ class Categorical(Emission):
     def sort_key(self) -> np.ndarray:
         return np.asarray(self.probs) @ np.arange(len(self.symbols))
 
-    @property
-    def is_elementwise(self) -> bool:
-        return self.logits.size <= 256  # past this, scattering beats comparing with each symbol
-
     def statistics(self, x: Array, weights: Array) -> Frequencies:
         size, codes = len(self.symbols), x.astype(jnp.int32)
         # The missing code has no column, and the unknown code takes the one after the symbols'.
         columns = jnp.where(codes == self.alphabet.missing_code, size, codes)
         columns = jnp.where(codes == self.alphabet.unknown_code, codes - 1, columns)
-        if self.is_elementwise:
-            return Frequencies(
-                outer_sum(weights, jax.nn.one_hot(columns, size, dtype=weights.dtype))
-            )
         counts = jnp.zeros((size, self.num_states), weights.dtype)
         return Frequencies(counts.at[columns].add(weights, mode="drop").T)
 

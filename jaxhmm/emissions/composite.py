@@ -7,8 +7,17 @@ from functools import reduce
 from typing import Any, Self
 
 import jax.numpy as jnp
+from jax import Array
 
+from jaxhmm.core.semirings import LogSumExp
 from jaxhmm.emissions.base import Emission
+
+
+def share_out(weights: Array, joint: Sequence[Array]) -> list[Array]:
+    """Split weights `[N, K]` among causes, by the log-weight `[K, N]` of each."""
+    ring = LogSumExp()
+    total, weights = ring.add(joint), weights.T
+    return [jnp.where(weights > 0, weights * jnp.exp(ring.divide(x, total)), 0).T for x in joint]
 
 
 class Composite(Emission):
@@ -73,10 +82,6 @@ class Composite(Emission):
     @property
     def has_m_step(self) -> bool:
         return all(part.has_m_step for part in self._parts)
-
-    @property
-    def is_elementwise(self) -> bool:
-        return all(part.is_elementwise for part in self._parts)
 
     @property
     def sort_key(self) -> Any:

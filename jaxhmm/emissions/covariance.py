@@ -8,10 +8,11 @@ import numpy as np
 from jax import Array, lax
 
 from jaxhmm.core import checks
+from jaxhmm.core.semirings import with_lanes
 from jaxhmm.data import parameters
-from jaxhmm.emissions import least_squares
+from jaxhmm.emissions import lanes, least_squares
 from jaxhmm.emissions.base import Role
-from jaxhmm.emissions.least_squares import apply, has_data, matmul, outer_sum, sum_columns
+from jaxhmm.emissions.least_squares import has_data, matmul
 from jaxhmm.emissions.special import LOG_SQRT_TAU
 
 Form = Literal["full", "diagonal", "spherical"]
@@ -55,14 +56,8 @@ def of_form(variances: np.ndarray, num_states: int, form: Form, tied: bool) -> n
     return variances if tied else np.stack([variances] * num_states)
 
 
-def residuals(x: Array, means: Array) -> tuple[Array, Array]:
-    """As `Noise` takes them, with `seen`, for `x` `[..., D]` and `means` `[..., K, D]`."""
-    seen = ~jnp.isnan(x)
-    return jnp.where(seen[..., None, :], x[..., None, :] - means, 0), seen
-
-
 class Noise(NamedTuple):
-    """Residuals are `[..., K, D]`, and 0 wherever `seen` `[..., D]` is false."""
+    """It takes observations `x` as `[D, ...]`, with NaN where missing, and means as `[K, D, ...]`."""
 
     log_scale: Array  # log standard deviations, or a Cholesky factor with the log of its diagonal
     tied: bool
@@ -105,37 +100,55 @@ class Noise(NamedTuple):
             return jnp.broadcast_to(log_scale, (*self.shape, self.shape[1]))
         return jnp.broadcast_to(log_scale.reshape(len(log_scale), -1), self.shape)
 
-    def log_density(self, residuals: Array, seen: Array) -> Array:
-        batch, size = tuple(range(seen.ndim - 1)), self.shape[1]
+    def _scores(self, x: Array, means: Array) -> list[Array]:
+        """Residuals in units of the noise, for each group of columns. A full form needs no gaps."""
+        groups = lanes.groups(len(x))
+        residuals = [_residuals(x[group], means[:, group]) for group in groups]
+        each = enumerate(zip(groups, residuals, strict=True))
         if not self.is_full:
-            log_scale = jnp.expand_dims(self._per_state, batch)
-            terms = (residuals * jnp.exp(-log_scale)) ** 2 / 2 + log_scale + LOG_SQRT_TAU
-            return -sum_columns(jnp.where(seen[..., None, :], terms, 0))
+            precisions = with_lanes(jnp.exp(-self._per_state), means.ndim)
+            return [own * precisions[:, group] for _, (group, own) in each]
+        whiten = _inverse(_cholesky(self._per_state))
+        return [lanes.apply(whiten[:, group], residuals[: d + 1]) for d, (group, _) in each]
+
+    def log_density(self, x: Array, means: Array) -> Array:
+        """`[K, ...]`; NaN where `x` is infinite."""
+        logs = self._per_state.diagonal(0, -2, -1) if self.is_full else self._per_state
+        constants = with_lanes(logs + LOG_SQRT_TAU, means.ndim)
+
+        def by_columns() -> Array:
+            each = zip(lanes.groups(len(x)), self._scores(x, means), strict=True)
+            terms = [(x[None, g], z * z / 2 + constants[:, g]) for g, z in each]
+            return -lanes.sum_columns(
+                [
+                    jnp.where(jnp.isnan(y), 0, jnp.where(jnp.isinf(y), jnp.nan, term))
+                    for y, term in terms
+                ]
+            )
+
+        if not self.is_full:
+            return by_columns()
         factor = _cholesky(self._per_state)
 
-        def whole_vectors() -> Array:
-            constant = self._per_state.diagonal(0, -2, -1).sum(-1) + size * LOG_SQRT_TAU
-            squares = sum_columns(apply(_inverse(factor), residuals) ** 2)
-            return jnp.where(seen[..., :1], -squares / 2 - jnp.expand_dims(constant, batch), 0)
-
         @jax.checkpoint
-        def marginal(residual: Array, seen: Array) -> Array:
-            own = _marginal_factor(factor, seen)
+        def marginal(residual: Array, x: Array) -> Array:
+            own = _marginal_factor(factor, ~jnp.isnan(x))
             scores = _solve(own, residual[..., None])[..., 0]
             terms = scores**2 / 2 + jnp.log(own.diagonal(0, -2, -1)) + LOG_SQRT_TAU
-            return -jnp.where(seen[None], terms, 0).sum(-1)
+            density = -jnp.where(jnp.isnan(x)[None], 0, terms).sum(-1)
+            return jnp.where(jnp.isinf(x).any(), jnp.nan, density)
 
-        def partial_vectors() -> Array:
-            if seen.ndim == 1:
-                return marginal(residuals, seen)
+        def with_gaps() -> Array:
+            if x.ndim == 1:
+                return marginal(_residuals(x, means), x)
             # Each observation needs factors of its own, so take a few steps at a time.
             per_step = marginal
-            for _ in seen.shape[:-2]:
-                per_step = jax.vmap(per_step)
-            steps = jnp.moveaxis(residuals, -3, 0), jnp.moveaxis(seen, -2, 0)
-            return jnp.moveaxis(lax.map(lambda step: per_step(*step), steps, batch_size=16), 0, -2)
+            for _ in x.shape[2:]:
+                per_step = jax.vmap(per_step, -1, -1)
+            steps = jnp.moveaxis(_residuals(x, means), -1, 0), jnp.moveaxis(x, -1, 0)
+            return jnp.moveaxis(lax.map(lambda step: per_step(*step), steps, batch_size=16), 0, -1)
 
-        return lax.cond(_has_gaps(seen), partial_vectors, whole_vectors)
+        return lax.cond(_has_gaps(x), with_gaps, by_columns)
 
     def draw(self, key: Array, states: Array) -> Array:
         """`[..., D]`."""
@@ -147,23 +160,35 @@ class Noise(NamedTuple):
         )
         return jnp.take_along_axis(scaled, states[..., None, None], -2)[..., 0, :]
 
-    def moments(self, residuals: Array, seen: Array, weights: Array, features: Array) -> Moments:
-        """For `features` `[N, K, F]`. A missing entry counts as expected, given the rest."""
-        weights = jnp.where(seen.any(-1, keepdims=True), weights, 0)[..., None]
+    def moments(self, x: Array, means: Array, weights: Array, features: Array | None) -> Moments:
+        """For `weights` `[K, N]` and `features` `[K, F, N]`, or None for the constant alone.
 
-        def summed(scores: Array, scatter: Array) -> Moments:
-            weighted = weights * features
-            return Moments(outer_sum(weighted, features), outer_sum(scores, weighted), scatter)
+        A missing entry counts as expected, given the rest.
+        """
+        seen = ~jnp.isnan(x)
+        weights = jnp.where(lanes.any_column(seen)[None], weights, 0)[:, None]
+
+        def summed(scores: Array, hidden: Any) -> Moments:
+            weighted = weights if features is None else weights * features
+            gram = (
+                lanes.total(weights)[..., None]
+                if features is None
+                else lanes.outer_sum(weighted, features)
+            )
+            square = lanes.outer_sum if self.is_full else lanes.inner_sum
+            return Moments(
+                gram, lanes.outer_sum(scores, weighted), square(weights * scores, scores) + hidden
+            )
+
+        def by_columns() -> Moments:
+            scores = jnp.concatenate(self._scores(x, means), 1)
+            return summed(
+                scores, 0 if self.is_full else lanes.inner_sum(weights, 1.0 * ~seen[None])
+            )
 
         if not self.is_full:
-            scores = residuals * jnp.exp(-self._per_state)[None]
-            squares = jnp.where(seen[:, None], weights * scores * scores, weights)
-            return summed(scores, squares.sum(0))
+            return by_columns()
         factor = _cholesky(self._per_state)
-
-        def whole_vectors() -> Moments:
-            scores = apply(_inverse(factor), residuals)
-            return summed(scores, outer_sum(weights * scores, scores))
 
         def expect(uncertainty: Array, step: tuple) -> tuple[Array, Array]:
             residual, seen, weight = step
@@ -173,12 +198,25 @@ class Noise(NamedTuple):
             scores = matmul(revealed.mT, _solve(own, residual[..., None]))[..., 0]
             return uncertainty + weight[..., None] * hidden, scores
 
-        def partial_vectors() -> Moments:
-            steps = residuals, seen, weights
+        def with_gaps() -> Moments:
+            steps = tuple(map(lanes.to_lanes, (_residuals(x, means), seen, weights)))
             uncertainty, scores = lax.scan(expect, jnp.zeros_like(factor), steps)
-            return summed(scores, outer_sum(weights * scores, scores) + uncertainty)
+            return summed(lanes.from_lanes(scores), uncertainty)
 
-        return lax.cond(_has_gaps(seen), partial_vectors, whole_vectors)
+        return lax.cond(_has_gaps(x), with_gaps, by_columns)
+
+    def slopes(self, moments: Moments) -> tuple[Array, Array]:
+        """The weighted log-density's gradient in the coefficients `[K, D, F]` and in `log_scale`."""
+        gram, cross, scatter = moments
+        if self.is_full:
+            factor, pull_back = jax.vjp(
+                lambda x: _cholesky(self._replace(log_scale=x)._per_state), self.log_scale
+            )
+            whiten = _inverse(factor).mT
+            surplus = scatter - gram[:, :1, :1] * _diagonal(scatter)
+            return matmul(whiten, cross), pull_back(matmul(whiten, surplus))[0]
+        logs, pull_back = jax.vjp(lambda x: self._replace(log_scale=x)._per_state, self.log_scale)
+        return cross * jnp.exp(-logs)[..., None], pull_back(scatter - gram[:, 0, :1])[0]
 
     def regress(self, moments: Moments, coefficients: Array, free: Array) -> tuple[Array, Array]:
         """The M-step: new coefficients `[K, D, F]` for the features, and the new `log_scale`."""
@@ -250,8 +288,12 @@ def _correlated_step(moments: Moments, factor: Array, whiten: Array, free: Array
     )
 
 
-def _has_gaps(seen: Array) -> Array:
-    return (seen != seen[..., :1]).any()
+def _residuals(x: Array, means: Array) -> Array:
+    return jnp.where(jnp.isnan(x)[None], 0, x[None] - means)
+
+
+def _has_gaps(x: Array) -> Array:
+    return (lanes.any_column(jnp.isnan(x)) & lanes.any_column(~jnp.isnan(x))).any()
 
 
 def _diagonal(matrices: Any) -> np.ndarray:

@@ -2,17 +2,17 @@
 
 from typing import Any, Self, final
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
 from jaxhmm.core import checks
 from jaxhmm.core.problem import is_traced
+from jaxhmm.core.semirings import with_lanes
 from jaxhmm.data import parameters
 from jaxhmm.emissions import covariance as noise
+from jaxhmm.emissions import lanes
 from jaxhmm.emissions.base import Emission, Observed, Role
-from jaxhmm.emissions.least_squares import sum_columns
 from jaxhmm.module import static
 
 
@@ -60,21 +60,23 @@ class Gaussian(Emission):
         shape = self.num_states, self.means.size // self.num_states
         return noise.Noise(self.log_scale, self.tied, shape)
 
-    def _residuals(self, x: Array) -> tuple[Array, Array]:
-        x = x if self.event_shape else x[..., None]
-        means = jnp.expand_dims(self.means.reshape(self._noise.shape), range(x.ndim - 1))
-        return noise.residuals(x, means)
+    def _about_means(self, x: Array) -> tuple[Array, Array]:
+        x = lanes.as_columns(x, self.event_shape)
+        return x, with_lanes(self.means.reshape(self._noise.shape), x.ndim + 1)
 
     def log_density(self, x: Array) -> Array:
-        infinite = sum_columns(jnp.isinf(x)) if self.event_shape else jnp.isinf(x)
-        return jnp.where(infinite[..., None], jnp.nan, self._noise.log_density(*self._residuals(x)))
+        return lanes.from_lanes(self._noise.log_density(*self._about_means(x)))
 
     def sample(self, key: Array, states: Array, *inputs: Array) -> Array:
         means = self.means[states]
         return means + self._noise.draw(key, states).reshape(means.shape)
 
     def statistics(self, x: Array, weights: Array) -> noise.Moments:
-        return self._noise.moments(*self._residuals(x), weights, jnp.ones_like(weights)[..., None])
+        return self._noise.moments(*self._about_means(x), weights.T, None)
+
+    def slopes(self, x: Array, weights: Array) -> list[Array]:
+        of_means, of_scale = self._noise.slopes(self.statistics(x, weights))
+        return [of_means.reshape(self.means.shape), of_scale]
 
     def maximised(self, statistics: noise.Moments, free: Self) -> Self:
         column = (*self._noise.shape, 1)
@@ -91,10 +93,6 @@ class Gaussian(Emission):
             Role("means", unit=lambda: self._noise.deviations.reshape(self.means.shape)),
             self._noise.role,
         ]
-
-    @property
-    def is_elementwise(self) -> bool:
-        return not self._noise.is_full
 
     @property
     def sort_key(self) -> np.ndarray:

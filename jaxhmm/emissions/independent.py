@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxhmm.emissions import lanes
 from jaxhmm.emissions.base import Emission, Observed, Role, template, within
 from jaxhmm.emissions.composite import Composite
 from jaxhmm.module import static
@@ -94,7 +95,8 @@ class Independent(Composite):
         return tuple(part.conditioned(own, inputs) for part, own in self._with_own(x))
 
     def log_density(self, x: Any) -> Array:
-        return reduce(jnp.add, [part.log_density(own) for part, own in self._with_own(x)])
+        densities = [lanes.to_lanes(part.log_density(own)) for part, own in self._with_own(x)]
+        return lanes.from_lanes(reduce(jnp.add, densities))
 
     def sample(self, key: Array, states: Array, *inputs: Array) -> Array:
         each = zip(self.parts, jax.random.split(key, len(self.parts)), strict=True)
@@ -103,6 +105,9 @@ class Independent(Composite):
 
     def statistics(self, x: Any, weights: Array) -> list:
         return [part.statistics(own, weights) for part, own in self._with_own(x)]
+
+    def slopes(self, x: Any, weights: Array) -> list[Array]:
+        return [slope for part, own in self._with_own(x) for slope in part.slopes(own, weights)]
 
     def roles(self) -> list[Role]:
         labels = ("+".join(map(str, _flattened([key]))) for key in self._keys)

@@ -3,35 +3,9 @@
 import jax.numpy as jnp
 from jax import Array
 
-from jaxhmm.core.summation import pairwise
-
-UNROLLED = 8  # up to this many columns, sums over them are spelled out so that XLA vectorises them
-
 
 def matmul(a: Array, b: Array) -> Array:
     return jnp.matmul(a, b, precision="highest")
-
-
-def sum_columns(terms: Array) -> Array:
-    if terms.shape[-1] > 2 * UNROLLED:
-        return terms.sum(-1)
-    return pairwise(jnp.add, [terms[..., d] for d in range(terms.shape[-1])])
-
-
-def apply(matrices: Array, vectors: Array) -> Array:
-    """`[..., K, I]`, from a matrix `[K, I, J]` and vectors `[..., K, J]` for each state."""
-    if matrices.shape[-1] > UNROLLED:
-        return jnp.einsum("kij,...kj->...ki", matrices, vectors, precision="highest")
-    matrices = jnp.expand_dims(matrices, range(vectors.ndim - 2))
-    columns = range(matrices.shape[-1])
-    return pairwise(jnp.add, [matrices[..., j] * vectors[..., j, None] for j in columns])
-
-
-def outer_sum(a: Array, b: Array) -> Array:
-    """`[..., I, J]`: the sum over N of the outer products of `[N, ..., I]` and `[N, ..., J]`."""
-    if len(a) == 1:
-        return a[0, ..., None] * b[0, ..., None, :]
-    return jnp.einsum("n...i,n...j->...ij", a, b, precision="highest")
 
 
 def has_data(weight: Array) -> Array:

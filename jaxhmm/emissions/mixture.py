@@ -13,8 +13,9 @@ from numpy.typing import ArrayLike
 from jaxhmm.core import checks
 from jaxhmm.core.semirings import LogSumExp, with_lanes
 from jaxhmm.data import parameters
+from jaxhmm.emissions import lanes
 from jaxhmm.emissions.base import Emission, Frequencies, Observed, Role, template, within
-from jaxhmm.emissions.composite import Composite
+from jaxhmm.emissions.composite import Composite, share_out
 from jaxhmm.emissions.gaussian import Gaussian
 
 
@@ -67,14 +68,13 @@ class Mixture(Composite):
         return np.any([part.invalid(x) for part in self.components], 0)
 
     def _joint(self, x: Any) -> list[Array]:
-        densities = [part.log_density(x) for part in self.components]
-        log_weights = jnp.expand_dims(
-            parameters.log_softmax(self.logits), range(densities[0].ndim - 1)
-        )
-        return [density + log_weights[..., m] for m, density in enumerate(densities)]
+        """`[K, ...]` for each component."""
+        each = zip(parameters.log_softmax(self.logits).T, self.components, strict=True)
+        pairs = [(log_weight, lanes.to_lanes(part.log_density(x))) for log_weight, part in each]
+        return [with_lanes(log_weight, density.ndim) + density for log_weight, density in pairs]
 
     def log_density(self, x: Any) -> Array:
-        return LogSumExp().add(self._joint(x))
+        return lanes.from_lanes(LogSumExp().add(self._joint(x)))
 
     def sample(self, key: Array, states: Array, *inputs: Array) -> Array:
         if self.num_lags:
@@ -86,14 +86,20 @@ class Mixture(Composite):
         )
         return jnp.take_along_axis(draws, with_lanes(chosen[None], draws.ndim), 0)[0]
 
+    def _shared_out(self, x: Any, weights: Array) -> tuple[Array, Iterable[tuple[Emission, Array]]]:
+        """The components' total weights `[K, M]`, and each with its weights `[N, K]`."""
+        shares = share_out(weights, self._joint(x))
+        totals = jnp.stack([lanes.total(share.T) for share in shares], -1)
+        return totals, zip(self.components, shares, strict=True)
+
     def statistics(self, x: Any, weights: Array) -> tuple[Frequencies, list]:
-        ring, joint = LogSumExp(), self._joint(x)
-        total = ring.add(joint)
-        shares = [
-            jnp.where(weights > 0, weights * jnp.exp(ring.divide(j, total)), 0) for j in joint
-        ]
-        counts = Frequencies(jnp.stack([share.sum(0) for share in shares], -1))
-        return counts, [part.statistics(x, w) for part, w in zip(self._parts, shares, strict=True)]
+        totals, each = self._shared_out(x, weights)
+        return Frequencies(totals), [part.statistics(x, share) for part, share in each]
+
+    def slopes(self, x: Any, weights: Array) -> list[Array]:
+        totals, each = self._shared_out(x, weights)
+        of_parts = [slope for part, share in each for slope in part.slopes(x, share)]
+        return [totals - self.weights * totals.sum(1, keepdims=True), *of_parts]
 
     def maximised(self, statistics: tuple[Frequencies, list], free: Self) -> Self:
         frequencies, of_parts = statistics

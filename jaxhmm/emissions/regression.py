@@ -13,35 +13,36 @@ from jax import Array, lax
 from numpy.typing import ArrayLike
 
 from jaxhmm.core import checks
+from jaxhmm.core.semirings import with_lanes
 from jaxhmm.data import parameters
 from jaxhmm.emissions import covariance as noise
-from jaxhmm.emissions import least_squares
+from jaxhmm.emissions import lanes, least_squares
 from jaxhmm.emissions.base import Driven, Emission, Observed, Role
 from jaxhmm.emissions.discrete import log_chance
-from jaxhmm.emissions.least_squares import has_data, outer_sum
+from jaxhmm.emissions.least_squares import has_data
 from jaxhmm.module import static
 
 
 class Regression(Emission):
-    """Each state predicts levels + slopes · (inputs - origin).
+    """Each state predicts levels + gains · (inputs - origin).
 
     Fitting moves each origin to the middle of its state's inputs. Inputs far from zero, such as
     years, would otherwise be all but collinear with the intercept.
     """
 
     levels: Array  # [K, *event_shape]
-    slopes: Array  # [K, *event_shape, P]
+    gains: Array  # [K, *event_shape, P]
     origin: Array  # [K, P]
     spread: Array  # [K, P]: the inputs' rough scale, to size an optimiser's steps by
 
     @abstractmethod
     def __init__(self) -> None: ...
 
-    def _store(self, levels: Any, slopes: Any) -> None:
-        origin = np.zeros((len(levels), slopes.shape[-1]))
+    def _store(self, levels: Any, gains: Any) -> None:
+        origin = np.zeros((len(levels), gains.shape[-1]))
         self._assign(
             levels=parameters.leaf("intercepts", levels),
-            slopes=parameters.leaf("coefficients", slopes),
+            gains=parameters.leaf("coefficients", gains),
             origin=parameters.leaf("origin", origin),
             spread=parameters.leaf("spread", origin + 1),
         )
@@ -52,7 +53,7 @@ class Regression(Emission):
 
     @property
     def coefficients(self) -> Array:
-        return self.slopes
+        return self.gains
 
     @property
     def num_states(self) -> int:
@@ -72,20 +73,21 @@ class Regression(Emission):
 
     @property
     def _table(self) -> Array:
-        """`[K, D, 1 + P]`: each column's level, and then its slopes."""
-        table = jnp.concatenate([self.levels[..., None], self.slopes], -1)
+        """`[K, D, 1 + P]`: each column's level, and then its gains."""
+        table = jnp.concatenate([self.levels[..., None], self.gains], -1)
         return table.reshape(self.num_states, -1, table.shape[-1])
 
-    def _features(self, inputs: Array) -> Array:
-        """`[..., K, 1 + P]`."""
-        centred = inputs[..., None, :] - jnp.expand_dims(self.origin, range(inputs.ndim - 1))
-        return jnp.concatenate([jnp.ones_like(centred[..., :1]), centred], -1)
-
     def _predicted(self, x: Driven) -> tuple[Array, Array, Array]:
-        """The responses `[..., D]`, the predictions `[..., K, D]` and the features."""
-        response = x.response if self.event_shape else x.response[..., None]
-        features = self._features(jnp.where(jnp.isnan(response).all(-1)[..., None], 0, x.inputs))
-        return response, least_squares.apply(self._table, features), features
+        """The responses `[D, ...]`, their means `[K, D, ...]`, and the features `[K, 1 + P, ...]`."""
+        response = lanes.as_columns(x.response, self.event_shape)
+        inputs = jnp.where(
+            lanes.any_column(~jnp.isnan(response))[None], lanes.to_lanes(x.inputs), 0
+        )
+        inputs = jnp.where(jnp.isinf(inputs), jnp.nan, inputs)
+        origin, table = with_lanes(self.origin, inputs.ndim + 1), self._table
+        centred = [inputs[None, group] - origin[:, group] for group in lanes.groups(len(inputs))]
+        means = with_lanes(table[..., 0], origin.ndim) + lanes.apply(table[..., 1:], centred)
+        return response, means, jnp.concatenate([jnp.ones_like(centred[0][:, :1]), *centred], 1)
 
     def _drawn_means(self, states: Array, inputs: Array) -> Array:
         """`[..., D]`."""
@@ -96,14 +98,14 @@ class Regression(Emission):
         """The same predictions, about another origin. A frozen intercept needs an origin of 0."""
         if free is not None:
             origin = jnp.where(free.levels.reshape(len(origin), -1).all(1)[:, None], origin, 0)
-        shift = least_squares.apply(self._table[..., 1:], origin - self.origin)
+        shift = (self._table[..., 1:] * (origin - self.origin)[:, None]).sum(-1)
         return self._with(levels=self.levels + shift.reshape(self.levels.shape), origin=origin)
 
     def _refitted(self, table: Array, gram: Array, free: Self) -> Self:
         counts = gram[:, 0, :1]
         shift = jnp.where(has_data(counts), gram[:, 0, 1:] / jnp.where(counts > 0, counts, 1), 0)
-        levels, slopes = table[..., 0].reshape(self.levels.shape), table[..., 1:]
-        fitted = self._with(levels=levels, slopes=slopes.reshape(self.slopes.shape))
+        levels, gains = table[..., 0].reshape(self.levels.shape), table[..., 1:]
+        fitted = self._with(levels=levels, gains=gains.reshape(self.gains.shape))
         return fitted._moved_to(self.origin + shift, free)
 
     def centred(self, x: Driven, free: Self) -> Self:
@@ -117,7 +119,7 @@ class Regression(Emission):
         """`unit` `[K, D]` is that of the predictions."""
 
         def per_input() -> Array:
-            return (unit()[..., None] / self.spread[:, None]).reshape(self.slopes.shape)
+            return (unit()[..., None] / self.spread[:, None]).reshape(self.gains.shape)
 
         return [
             Role("intercepts", unit=lambda: unit().reshape(self.levels.shape)),
@@ -132,16 +134,16 @@ def _read(intercepts: ArrayLike, coefficients: ArrayLike, most_axes: int) -> tup
     if not 1 <= levels.ndim <= most_axes or not levels.size:
         shapes = " or ".join(["[K]", "[K, D]"][:most_axes])
         raise ValueError(f"intercepts has shape {levels.shape}, but must be {shapes}.")
-    slopes = parameters.read("coefficients", coefficients)
-    if slopes.ndim <= levels.ndim or not slopes.size:
+    gains = parameters.read("coefficients", coefficients)
+    if gains.ndim <= levels.ndim or not gains.size:
         raise ValueError(
-            f"coefficients has shape {slopes.shape}, but needs an axis of inputs or lags besides "
+            f"coefficients has shape {gains.shape}, but needs an axis of inputs or lags besides "
             f"the intercepts' {levels.shape}."
         )
-    return levels, slopes
+    return levels, gains
 
 
-def _flat_slopes(observed: Observed, levels: np.ndarray) -> np.ndarray:
+def _no_gains(observed: Observed, levels: np.ndarray) -> np.ndarray:
     if not observed.num_inputs:
         raise ValueError("A regression needs `inputs=`.")
     return np.zeros((*levels.shape, observed.num_inputs))
@@ -155,9 +157,9 @@ class LogisticRegression(Regression):
     is_discrete = True
 
     def __init__(self, intercepts: ArrayLike, coefficients: ArrayLike) -> None:
-        levels, slopes = _read(intercepts, coefficients, 1)
-        checks.expect_shape("coefficients", slopes, (len(levels), slopes.shape[-1]), "[K, P].")
-        self._store(levels, slopes)
+        levels, gains = _read(intercepts, coefficients, 1)
+        checks.expect_shape("coefficients", gains, (len(levels), gains.shape[-1]), "[K, P].")
+        self._store(levels, gains)
 
     def invalid(self, x: np.ndarray) -> np.ndarray:
         return (x != 0) & (x != 1) & ~np.isnan(x)
@@ -165,7 +167,8 @@ class LogisticRegression(Regression):
     def log_density(self, x: Any) -> Array:
         y, logits, _ = self._predicted(x)
         unusable = jnp.where(jnp.isnan(y), 0, jnp.nan)
-        return jnp.where((y == 0) | (y == 1), log_chance(y == 1, logits[..., 0]), unusable)
+        densities = jnp.where((y == 0) | (y == 1), log_chance(y == 1, logits[:, 0]), unusable)
+        return lanes.from_lanes(densities)
 
     def sample(self, key: Array, states: Array, *inputs: Array) -> Array:
         probs = jax.nn.sigmoid(self._drawn_means(states, *inputs)[..., 0])
@@ -175,12 +178,14 @@ class LogisticRegression(Regression):
         # Jaakkola and Jordan's quadratic bound: unlike a Newton step, its maximum never overshoots.
         y, logits, features = self._predicted(x)
         weights, size = (
-            jnp.where(jnp.isnan(y), 0, weights)[..., None],
+            jnp.where(jnp.isnan(y), 0, weights.T)[:, None],
             jnp.maximum(abs(logits), 1e-4),
         )
-        errors = jnp.where(y[..., None] == 1, jax.nn.sigmoid(-logits), -jax.nn.sigmoid(logits))
+        errors = jnp.where(y[None] == 1, jax.nn.sigmoid(-logits), -jax.nn.sigmoid(logits))
         curvature = weights * jnp.tanh(size / 2) / (2 * size)
-        return outer_sum(curvature * features, features), outer_sum(weights * errors, features)
+        return lanes.outer_sum(curvature * features, features), lanes.outer_sum(
+            weights * errors, features
+        )
 
     def maximised(self, statistics: tuple[Array, Array], free: Self) -> Self:
         gram, slope = statistics
@@ -193,7 +198,7 @@ class LogisticRegression(Regression):
 
     @classmethod
     def for_data(cls, observed: Observed, num_states: int) -> Self:
-        return cls(np.zeros(num_states), _flat_slopes(observed, np.zeros(num_states)))
+        return cls(np.zeros(num_states), _no_gains(observed, np.zeros(num_states)))
 
 
 class NormalRegression(Regression):
@@ -220,13 +225,20 @@ class NormalRegression(Regression):
 
     def log_density(self, x: Any) -> Array:
         y, means, _ = self._predicted(x)
-        residuals, seen = noise.residuals(y, means)
-        valid = jnp.isfinite(residuals).all(-1)
-        return jnp.where(valid, self._noise.log_density(residuals, seen), jnp.nan)
+        return lanes.from_lanes(self._noise.log_density(y, means))
 
     def statistics(self, x: Driven, weights: Array) -> noise.Moments:
         y, means, features = self._predicted(x)
-        return self._noise.moments(*noise.residuals(y, means), weights, features)
+        return self._noise.moments(y, means, weights.T, features)
+
+    def slopes(self, x: Driven, weights: Array) -> list[Array]:
+        table, of_scale = self._noise.slopes(self.statistics(x, weights))
+        of_origin = -(table[..., :1] * self._table[..., 1:]).sum(1)
+        levels, gains = (
+            table[..., 0].reshape(self.levels.shape),
+            table[..., 1:].reshape(self.gains.shape),
+        )
+        return [levels, gains, of_origin, jnp.zeros_like(self.spread), of_scale]
 
     def maximised(self, statistics: noise.Moments, free: Self) -> Self:
         table, log_scale = self._noise.regress(statistics, self._table, free._table)
@@ -257,10 +269,10 @@ class LinearRegression(NormalRegression):
         *,
         tied: bool = False,
     ) -> None:
-        levels, slopes = _read(intercepts, coefficients, 2)
-        shape = *levels.shape, slopes.shape[-1]
-        checks.expect_shape("coefficients", slopes, shape, "a row of inputs for each intercept.")
-        self._store(levels, slopes)
+        levels, gains = _read(intercepts, coefficients, 2)
+        shape = *levels.shape, gains.shape[-1]
+        checks.expect_shape("coefficients", gains, shape, "a row of inputs for each intercept.")
+        self._store(levels, gains)
         self._store_noise(covariances, tied)
 
     def sample(self, key: Array, states: Array, *inputs: Array) -> Array:
@@ -279,7 +291,7 @@ class LinearRegression(NormalRegression):
         mean, variance = observed.moments()
         levels = np.stack([mean] * num_states)
         covariances = noise.of_form(variance, num_states, covariance, tied)
-        return cls(levels, _flat_slopes(observed, levels), covariances, tied=tied)
+        return cls(levels, _no_gains(observed, levels), covariances, tied=tied)
 
 
 @final
@@ -307,15 +319,15 @@ class Autoregression(NormalRegression):
         *,
         tied: bool = False,
     ) -> None:
-        levels, slopes = _read(intercepts, coefficients, 2)
-        shape = *levels.shape, slopes.shape[levels.ndim], *levels.shape[1:]
-        checks.expect_shape("coefficients", slopes, shape, "[K, lags] or [K, D, lags, D].")
-        self._store(levels, slopes.reshape(*levels.shape, -1))
+        levels, gains = _read(intercepts, coefficients, 2)
+        shape = *levels.shape, gains.shape[levels.ndim], *levels.shape[1:]
+        checks.expect_shape("coefficients", gains, shape, "[K, lags] or [K, D, lags, D].")
+        self._store(levels, gains.reshape(*levels.shape, -1))
         self._store_noise(covariances, tied)
 
     @property
     def coefficients(self) -> Array:
-        return self.slopes.reshape(*self.levels.shape, self.num_lags, *self.event_shape)
+        return self.gains.reshape(*self.levels.shape, self.num_lags, *self.event_shape)
 
     @property
     def num_inputs(self) -> int:

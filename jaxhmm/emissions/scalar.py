@@ -9,9 +9,11 @@ import numpy as np
 from jax import Array
 
 from jaxhmm.core import checks
+from jaxhmm.core.semirings import with_lanes
 from jaxhmm.data import parameters
+from jaxhmm.emissions import lanes
 from jaxhmm.emissions.base import Emission
-from jaxhmm.emissions.least_squares import has_data, sum_columns
+from jaxhmm.emissions.least_squares import has_data
 
 
 class Scalar(Emission):
@@ -66,10 +68,6 @@ class Scalar(Emission):
         return np.asarray(self._first)
 
     @property
-    def is_elementwise(self) -> bool:
-        return True
-
-    @property
     def requirement(self) -> str:
         return f"a {type(self).__name__} observation is {self.support}, or NaN or None if missing."
 
@@ -77,26 +75,26 @@ class Scalar(Emission):
         return ~(np.isfinite(x) & self._supports(x) | np.isnan(x))
 
     def _aligned(self, x: Array) -> tuple[Self, Array, Array]:
-        """The parameters and the observations, with the same axes; and which are usable."""
-        batch = x.ndim - len(self.event_shape)
-        x = jnp.expand_dims(x, batch)
-        usable = jnp.isfinite(x) & self._supports(x)
-        return jax.tree.map(lambda leaf: jnp.expand_dims(leaf, range(batch)), self), x, usable
+        """The parameters and the observations, as `[K, D, ...]`; and which are usable."""
+        x = lanes.as_columns(x, self.event_shape)[None]
+        aligned = jax.tree.map(lambda leaf: with_lanes(leaf, x.ndim), self)
+        return aligned, x, jnp.isfinite(x) & self._supports(x)
 
     def log_density(self, x: Array) -> Array:
         aligned, x, usable = self._aligned(x)
         terms = aligned._log_pdf(jnp.where(usable, x, 1))
         terms = jnp.where(usable, terms, jnp.where(jnp.isnan(x), 0, jnp.nan))
-        return sum_columns(terms) if self.event_shape else terms
+        return lanes.from_lanes(lanes.sum_columns([terms[:, g] for g in lanes.groups(x.shape[1])]))
 
     def sample(self, key: Array, states: Array, *inputs: Array) -> Array:
         return jax.tree.map(lambda leaf: leaf[states], self)._draw(key)
 
     def statistics(self, x: Array, weights: Array) -> tuple[Array, ...]:
         aligned, x, usable = self._aligned(x)
-        weights = jnp.where(usable, weights[..., None] if self.event_shape else weights, 0)
+        weights = jnp.where(usable, weights.T[:, None], 0)
         terms = 1, *aligned._terms(jnp.where(usable, x, 1))
-        return tuple(jnp.where(weights > 0, weights * term, 0).sum(0) for term in terms)
+        sums = (lanes.total(jnp.where(weights > 0, weights * term, 0)) for term in terms)
+        return tuple(total.reshape(self._first.shape) for total in sums)
 
     def maximised(self, statistics: tuple[Array, ...], free: Self) -> Self:
         count, *sums = statistics

@@ -10,10 +10,11 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from jaxhmm.core import checks
-from jaxhmm.core.semirings import LogSumExp
+from jaxhmm.core.semirings import LogSumExp, with_lanes
 from jaxhmm.data import parameters
+from jaxhmm.emissions import lanes
 from jaxhmm.emissions.base import Emission, Observed, Role, template, within
-from jaxhmm.emissions.composite import Composite
+from jaxhmm.emissions.composite import Composite, share_out
 from jaxhmm.emissions.discrete import Poisson
 from jaxhmm.emissions.least_squares import has_data
 
@@ -52,15 +53,16 @@ class ZeroInflated(Composite):
         return self.base.invalid(x) & (x != 0)
 
     def _joint(self, x: Array) -> tuple[Array, Array, Array]:
-        """The log-weights of an extra zero and of a draw from the base; and what the base sees."""
-        logits, zero = jnp.expand_dims(self.zero_logits, range(x.ndim)), (x == 0)[..., None]
+        """The log-weights `[K, ...]` of an extra zero and of the base; and what the base sees."""
+        logits, zero = with_lanes(self.zero_logits, x.ndim + 1), (x == 0)[None]
         shown = x if self.base.is_discrete else jnp.where(x == 0, jnp.nan, x)
-        drawn = jax.nn.log_sigmoid(-logits) + self.base.log_density(shown)
+        drawn = jax.nn.log_sigmoid(-logits) + lanes.to_lanes(self.base.log_density(shown))
         drawn = drawn if self.base.is_discrete else jnp.where(zero, -jnp.inf, drawn)
         return jnp.where(zero, jax.nn.log_sigmoid(logits), -jnp.inf), drawn, shown
 
     def log_density(self, x: Array) -> Array:
-        return jnp.where(jnp.isnan(x)[..., None], 0, LogSumExp().add(self._joint(x)[:2]))
+        densities = LogSumExp().add(self._joint(x)[:2])
+        return lanes.from_lanes(jnp.where(jnp.isnan(x)[None], 0, densities))
 
     def sample(self, key: Array, states: Array, *inputs: Array) -> Array:
         choosing, drawing = jax.random.split(key)
@@ -68,12 +70,9 @@ class ZeroInflated(Composite):
         return jnp.where(zero, 0, self.base.sample(drawing, states))
 
     def statistics(self, x: Array, weights: Array) -> tuple[Array, Array, Any]:
-        ring, (*joint, shown) = LogSumExp(), self._joint(x)
-        counted, total = (weights > 0) & ~jnp.isnan(x)[:, None], ring.add(joint)
-        extra, drawn = (
-            jnp.where(counted, weights * jnp.exp(ring.divide(j, total)), 0) for j in joint
-        )
-        return extra.sum(0), drawn.sum(0), self.base.statistics(shown, drawn)
+        *joint, shown = self._joint(x)
+        extra, drawn = share_out(jnp.where(jnp.isnan(x)[:, None], 0, weights), joint)
+        return lanes.total(extra.T), lanes.total(drawn.T), self.base.statistics(shown, drawn)
 
     def maximised(self, statistics: tuple[Array, Array, Any], free: Self) -> Self:
         extra, drawn, of_base = statistics

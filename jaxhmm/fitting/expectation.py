@@ -16,7 +16,6 @@ from jaxhmm.core import schedules
 from jaxhmm.core.problem import Pool, Problem, is_traced
 from jaxhmm.core.schedules import Method
 from jaxhmm.emissions import Emission
-from jaxhmm.emissions.least_squares import sum_columns
 from jaxhmm.fitting.corpus import Batch, Steps
 
 
@@ -35,34 +34,12 @@ class Statistics(NamedTuple):
     """The emission's own sums, which are relative to its parameters."""
 
 
-def is_float(leaf: Any) -> bool:
-    return jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
+def sufficient(emission: Emission, steps: Steps, weights: Array, kept: Array) -> Any:
+    return emission.statistics(emission.blanked(steps.observations, kept), weights)
 
 
-def sufficient(emission: Emission, steps: Steps, weights: Array) -> Any:
-    """The emission's statistics."""
-    return emission.statistics(_blanked(emission, steps, weights), weights)
-
-
-def slopes(emission: Emission, steps: Steps, weights: Array) -> list[Array]:
-    """The gradient of the weighted log-density, in each floating-point leaf."""
-    leaves, layout = jax.tree.flatten(emission)
-
-    def score(floats: list[Array]) -> Array:
-        given = iter(floats)
-        moved = layout.unflatten([next(given) if is_float(x) else x for x in leaves])
-        return weighted_density(moved, steps, weights)
-
-    return jax.grad(score)(list(filter(is_float, leaves)))
-
-
-def weighted_density(emission: Emission, steps: Steps, weights: Array) -> Array:
-    densities = emission.log_density(_blanked(emission, steps, weights))
-    return (weights * jnp.where(weights > 0, densities, 0)).sum()
-
-
-def _blanked(emission: Emission, steps: Steps, weights: Array) -> Any:
-    return emission.blanked(steps.observations, sum_columns(weights) > 0)
+def slopes(emission: Emission, steps: Steps, weights: Array, kept: Array) -> list[Array]:
+    return emission.slopes(emission.blanked(steps.observations, kept), weights)
 
 
 def _emit(emission: Emission, steps: Steps, kept: Array | None = None) -> Array:
@@ -85,10 +62,9 @@ def expect(
 
     Concrete results are NumPy arrays, added up in float64.
     """
-    elementwise = tally is sufficient and emission.is_elementwise
     log_likelihoods, parts = [], []
     for steps, lengths, weights in batches:
-        pool = Pool(weights, Partial(tally, emission), elementwise)
+        pool = Pool(weights, Partial(tally, emission))
         problem = Problem(*chain, steps, lengths, Partial(_emit, emission), pool)
         outcome, xp = schedules.pool(method, problem), jnp
         if not is_traced(outcome):

@@ -12,18 +12,19 @@ from jax import Array
 
 from jaxhmm.core.schedules import Method
 from jaxhmm.data.sequences import Sequences
+from jaxhmm.emissions.base import is_float
 from jaxhmm.fitting import labels as known_states
 from jaxhmm.fitting import scales
 from jaxhmm.fitting.corpus import Batch, Corpus
-from jaxhmm.fitting.expectation import Statistics, expect, is_float, slopes, sufficient
+from jaxhmm.fitting.expectation import Statistics, expect, slopes, sufficient
 from jaxhmm.fitting.maximisation import maximise
 from jaxhmm.fitting.prior import Prior, Pseudocounts
 from jaxhmm.fitting.space import Frozen, Params, Space, uniform_floor
 from jaxhmm.model import HMM
 
-ONE_PROGRAM = (
-    1 << 21
-)  # moves, over all restarts: up to this, the plain scan repays its quick compile
+# Up to these sizes the plain scan, over all restarts at once, repays its quick compile.
+ONE_PROGRAM_STEPS = 1 << 13
+ONE_PROGRAM_MOVES = 1 << 22
 
 
 class Point(NamedTuple):
@@ -102,7 +103,8 @@ class Objective:
         return cls(corpus, *jax.device_put((space, Pseudocounts.of(prior, model))))
 
     def in_one_program(self, models: int) -> bool:
-        return models * self.corpus.padded_steps * self.space.anchor.num_states**2 <= ONE_PROGRAM
+        steps, states = self.corpus.padded_steps, self.space.anchor.num_states
+        return steps <= ONE_PROGRAM_STEPS and models * steps * states**2 <= ONE_PROGRAM_MOVES
 
     def em_step(self, stack: HMM) -> tuple[Point, HMM]:
         """How a stack of models fares, and their successors."""
@@ -115,7 +117,7 @@ class Objective:
     def gradient(self, params: Params, batch: Batch | None = None) -> tuple[Point, Array, Params]:
         """How a model fares; and its loss, for each observation, with the gradient of that."""
         batches = self.corpus.batches if batch is None else [batch]
-        step = _small_gradient if self.in_one_program(32) else partial(_gradient, "auto")
+        step = _small_gradient if self.in_one_program(1) else partial(_gradient, "auto")
         point, loss, slope = step(*self.context(batches), params)
         return self._in_float64(point, batches), loss, slope
 

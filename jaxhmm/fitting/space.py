@@ -13,7 +13,7 @@ from jaxhmm.core import checks
 from jaxhmm.core.semirings import LogSumExp
 from jaxhmm.data import parameters
 from jaxhmm.emissions import Emission
-from jaxhmm.emissions.base import Role, within
+from jaxhmm.emissions.base import Role, is_float, within
 from jaxhmm.fitting.stationary import log_stationary
 from jaxhmm.model import HMM, ready
 from jaxhmm.module import Module, static
@@ -218,7 +218,7 @@ def _read_frozen(frozen: Frozen, found: list[Role]) -> dict[str, np.ndarray]:
 
 def _free_entries(role: Role, leaf: Any, masks: dict[str, np.ndarray]) -> Any:
     shape, xp = np.shape(leaf), parameters.namespace(leaf)
-    adjustable = role.kind != "auxiliary" and jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
+    adjustable = role.kind != "auxiliary" and is_float(leaf)
     frozen = np.full(shape, not adjustable)
     for name, mask in masks.items():
         if not _covers(name, role):

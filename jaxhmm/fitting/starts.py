@@ -10,13 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxhmm import runner
 from jaxhmm.core import checks
 from jaxhmm.data import parameters
 from jaxhmm.emissions import Emission
 from jaxhmm.emissions.base import Role
 from jaxhmm.fitting import gradient
 from jaxhmm.fitting.corpus import SMALLEST_BATCH, Corpus, Steps
-from jaxhmm.fitting.expectation import sufficient, weighted_density
+from jaxhmm.fitting.expectation import sufficient
 from jaxhmm.fitting.objective import Objective
 from jaxhmm.fitting.prior import Pseudocounts
 from jaxhmm.fitting.space import Params, Space, map_roles, rows_of, with_rows
@@ -100,13 +101,14 @@ class Assignment:
         return emission
 
 
-def _memberships(size: int, states: Array, weights: Array, leak: float) -> Array:
-    return weights[:, None] * ((1 - leak) * jax.nn.one_hot(states, size) + leak / size)
+def _memberships(size: int, states: Array, weights: Array, leak: float) -> tuple[Array, Array]:
+    """Each step's weight in each state, and whether it counts at all."""
+    return weights[:, None] * ((1 - leak) * jax.nn.one_hot(states, size) + leak / size), weights > 0
 
 
 @jax.jit
 def _statistics(emission: Emission, steps: Steps, given: tuple) -> Any:
-    return sufficient(emission, steps, _memberships(emission.num_states, *given))
+    return sufficient(emission, steps, *_memberships(emission.num_states, *given))
 
 
 @jax.jit
@@ -124,7 +126,9 @@ def _emission_of(space: Space, params: Params) -> Emission:
 @partial(jax.value_and_grad, argnums=1)
 def _score(space: Space, params: Params, steps: Steps, given: tuple) -> Array:
     emission = _emission_of(space, params)
-    return weighted_density(emission, steps, _memberships(emission.num_states, *given))
+    weights, kept = _memberships(emission.num_states, *given)
+    densities = runner.from_encoded(emission, steps.observations, kept)
+    return (weights * jnp.where(weights > 0, densities, 0)).sum()
 
 
 @jax.jit

@@ -91,7 +91,7 @@ def solve_tile(
     if not task.pooled:
         return answer
     assert problem.pool is not None
-    totals = pooling.add_up(problem.pool, tile, answer, lanes_last=plan.lanes_last)
+    totals = pooling.add_up(problem.pool.tally, tile, answer, cached=plan.lanes is not None)
     return answer._replace(steps=(), sums=(), totals=totals)
 
 

@@ -8,15 +8,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.tree_util import Partial
 
-from jaxhmm.core.problem import Pool
 from jaxhmm.core.semirings import with_lanes
 from jaxhmm.core.structures import Structure
 from jaxhmm.core.summation import accurate_sum
 from jaxhmm.core.tasks import Answer
 
-BLOCK = 4096  # observations tallied at once: few enough for the cache, and for a float32 sum
-LONGEST_RUN = 2048  # steps that one lane may add one by one
-SMALL_TALLY = 2048  # numbers: up to this each lane keeps totals of its own
+CACHED_BLOCK = 2048  # observations to tally at once, on a CPU
+LARGEST_BLOCK = 1 << 16  # few enough for a float32 sum
 
 
 class Totals(NamedTuple):
@@ -37,7 +35,7 @@ class Tile(NamedTuple):
     last: Array  # [lanes]: the step at which it ends
 
 
-def add_up(pool: Pool, tile: Tile, counts: Answer, *, lanes_last: bool) -> Totals:
+def add_up(tally: Partial, tile: Tile, counts: Answer, *, cached: bool) -> Totals:
     """`counts` holds the posteriors `[lanes, N, K]`, and each lane's expected moves."""
 
     def weighted(x: Array) -> Array:
@@ -50,44 +48,47 @@ def add_up(pool: Pool, tile: Tile, counts: Answer, *, lanes_last: bool) -> Total
 
     chain = at(tile.first), counts.sums, at(tile.last)
     initial, moves, final = jax.tree.map(lambda x: accurate_sum(weighted(x), 0), chain)
-    steps = tile.observations, weighted(counts.steps).swapaxes(0, 1)
-    one = jax.tree.map(lambda x: jax.ShapeDtypeStruct((1, *x.shape[2:]), x.dtype), steps)
-    nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(pool.tally, *one))
-    size = sum(x.size for x in jax.tree.leaves(nothing))
-    small = size <= SMALL_TALLY and counts.steps.shape[1] <= LONGEST_RUN
-    by_lane = lanes_last and pool.elementwise and small
-    emission = (_by_lane if by_lane else _by_block)(pool.tally, steps, nothing)
-    return Totals(initial, moves, final, emission)
+    return Totals(initial, moves, final, _tallied(tally, tile, counts.steps.swapaxes(0, 1), cached))
 
 
-def _by_lane(tally: Partial, steps: Any, nothing: Any) -> Any:
-    """With no sum inside a step, XLA runs it along the lanes, ten times as fast."""
-    steps = jax.tree.map(lambda x: jnp.moveaxis(x, 1, -1), steps)
-    lanes = steps[1].shape[-1]
+def _tallied(tally: Partial, tile: Tile, probs: Array, cached: bool) -> Any:
+    """Take `probs` `[N, lanes, K]` a few steps at a time."""
+    steps, lanes = probs.shape[:2]
 
-    def add(totals: Any, step: Any) -> tuple[Any, None]:
-        terms = jax.vmap(tally, -1, -1)(*jax.tree.map(lambda x: x[None], step))
-        return jax.tree.map(jnp.add, totals, terms), None
+    def block(size: int, index: Any) -> tuple:
+        """The tally's arguments, with the observations last. The last block overlaps."""
+        start = jnp.minimum(index * size, steps - size)
+        times = start + jnp.arange(size)[:, None]
+        inside = (times >= index * size) & (times <= tile.last[None]) & (tile.weights[None] > 0)
+        x, own = jax.tree.map(
+            lambda x: lax.dynamic_slice_in_dim(x, start, size), (tile.observations, probs)
+        )
+        weights = jnp.where(
+            inside[..., None], own * tile.weights[None, :, None].astype(own.dtype), 0
+        )
 
-    totals = jax.tree.map(lambda x: jnp.zeros((*x.shape, lanes), x.dtype), nothing)
-    return jax.tree.map(lambda x: x.sum(-1), lax.scan(add, totals, steps)[0])
+        def flat(x: Array) -> Array:
+            x = jnp.moveaxis(x, (0, 1), (-2, -1)).reshape(*x.shape[2:], size * lanes)
+            return jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, -size * lanes % 256)])
 
+        return jax.tree.map(flat, (x, weights, inside))
 
-def _by_block(tally: Partial, steps: Any, nothing: Any) -> Any:
-    count = math.prod(steps[1].shape[:2])
+    def sums(arguments: tuple) -> Any:
+        return tally(*jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), arguments))
+
+    nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda: sums(block(1, 0))))
     # Each block costs a pass over the totals, which a large vocabulary makes dear.
     largest = max((x.size for x in jax.tree.leaves(nothing)), default=0)
-    blocks = -(-count // min(max(BLOCK, largest // 8), 16 * BLOCK))
-    size = -(-count // blocks)
+    wanted = min(max(CACHED_BLOCK, largest // 8), LARGEST_BLOCK) if cached else LARGEST_BLOCK
+    whole = 256 // math.gcd(lanes, 256)  # steps that need no padding
+    size = min(max(round(wanted / lanes / whole) * whole or wanted // lanes, 1), steps)
+    if size == steps:
+        return sums(block(size, 0))
 
-    def in_blocks(x: Array) -> Array:
-        flat = x.reshape(count, *x.shape[2:])
-        padding = [(0, blocks * size - count)] + [(0, 0)] * (flat.ndim - 1)
-        return jnp.pad(flat, padding).reshape(blocks, size, *flat.shape[1:])
+    def add(totals: Any, index: Array) -> tuple[Any, None]:
+        # The branch skips padding, and keeps XLA from slicing anew in every consumer.
+        arguments = block(size, index)
+        terms = lax.cond(index * size <= tile.last.max(), sums, lambda _: nothing, arguments)
+        return jax.tree.map(jnp.add, totals, terms), None
 
-    def add(totals: Any, block: Any) -> tuple[Any, None]:
-        return jax.tree.map(jnp.add, totals, tally(*block)), None
-
-    if blocks == 1:
-        return tally(*jax.tree.map(lambda x: in_blocks(x)[0], steps))
-    return lax.scan(add, nothing, jax.tree.map(in_blocks, steps))[0]
+    return lax.scan(add, nothing, jnp.arange(-(-steps // size)))[0]
