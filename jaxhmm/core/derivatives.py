@@ -1,16 +1,17 @@
 """Derivatives of the tasks, so that no tuned schedule is ever differentiated."""
 
 import math
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxhmm.core import schedules
 from jaxhmm.core.problem import Outcome, Problem, end_rows, is_traced
-from jaxhmm.core.schedules import Method
+from jaxhmm.core.schedules import Method, plans, pooling
 from jaxhmm.core.scores import path_score
 from jaxhmm.core.tasks import COUNTS, LIKELIHOOD, VITERBI, Task
 
@@ -32,7 +33,7 @@ def _jvp(task: Task, method: Method, primals: tuple, tangents: tuple) -> tuple[O
 
     (problem,), (change,) = primals, tangents
     if problem.emit is not None:
-        problem, change = jax.jvp(jax.jit(Problem.emitted), primals, tangents)
+        problem, change = jax.jvp(_emitted, primals, tangents)
 
     if task is VITERBI:  # the best path stays the best under a small change
         best = solve(VITERBI, method, problem)
@@ -42,16 +43,57 @@ def _jvp(task: Task, method: Method, primals: tuple, tangents: tuple) -> tuple[O
 
         return best, jax.jvp(rescored, (problem,), (change,))[1]
 
+    lanes = max(plans.LARGEST_TILE // problem.num_states**2, 2)
+    if (
+        not problem.is_symbolic
+        and problem.num_sequences > lanes
+        and problem.num_states > problem.num_steps
+    ):
+        log_weight = solve(LIKELIHOOD, method, problem).log_weight
+        slope = _slope_in_tiles(method, lanes, problem, change)
+    else:
+        log_weight, slope = _with_slope(method, problem, change)
+    return Outcome(log_weight, (), ()), Outcome(slope, (), ())
+
+
+@jax.jit
+def _emitted(problem: Problem) -> Problem:
+    """On a CPU, a few steps at a time, so that what the gradient stores of them stays in cache."""
+    axis, steps = problem.lengths.ndim, problem.num_steps
+    if problem.is_symbolic or jax.default_backend() != "cpu":
+        return problem.emitted()
+    size = -(-pooling.CACHED_BLOCK // max(problem.num_sequences, 1))
+    if steps < 4 * size:
+        return problem.emitted()
+
+    def in_blocks(x: Array) -> Array:
+        x = jnp.moveaxis(x, axis, 0)
+        x = jnp.pad(x, [(0, -steps % size)] + [(0, 0)] * (x.ndim - 1))
+        return x.reshape(-1, size, *x.shape[1:])
+
+    blocks = jax.tree.map(in_blocks, (problem.observations, problem.active()))
+    emitted = lax.map(jax.checkpoint(lambda block: problem.emit(*block)), blocks)  # type: ignore[misc]
+    emitted = jnp.moveaxis(emitted.reshape(-1, *emitted.shape[2:])[:steps], 0, axis)
+    return replace(problem, observations=emitted, emit=None)
+
+
+def _with_slope(method: Method, problem: Problem, change: Problem) -> tuple[Array, Array]:
     used = solve(COUNTS, method, problem)
-    slope = _likelihood_slope(
-        used,
-        problem.lengths,
-        change.log_initial,
-        change.transition,
-        change.observations,
-        change.log_final,
-    )
-    return Outcome(used.log_weight, (), ()), Outcome(slope, (), ())
+    changes = change.log_initial, change.transition, change.observations, change.log_final
+    return used.log_weight, _likelihood_slope(used, problem.lengths, *changes)
+
+
+def _slope_in_tiles(method: Method, lanes: int, problem: Problem, change: Problem) -> Array:
+    """For many short sequences, whose counts of moves would outweigh all else together."""
+
+    @jax.checkpoint
+    def of_sequence(own: tuple[Array, Array, Array]) -> Array:
+        alone = replace(problem, observations=own[0], lengths=own[1])
+        return _with_slope(method, alone, replace(change, observations=own[2]))[1]
+
+    flat = problem.flattened()
+    sequences = flat.observations, flat.lengths, change.observations.reshape(flat.data.shape)
+    return lax.map(of_sequence, sequences, batch_size=lanes).reshape(problem.lengths.shape)
 
 
 @jax.jit

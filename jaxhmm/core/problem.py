@@ -57,6 +57,10 @@ class Problem:
     def num_sequences(self) -> int:
         return math.prod(self.lengths.shape)
 
+    @property
+    def is_symbolic(self) -> bool:
+        return any(map(jax.export.is_symbolic_dim, self.data.shape))
+
     def active(self) -> Array:
         """`[..., T]`: true before each sequence's end."""
         steps = jnp.expand_dims(jnp.arange(self.num_steps), range(self.lengths.ndim))

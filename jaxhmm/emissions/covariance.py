@@ -57,7 +57,7 @@ def of_form(variances: np.ndarray, num_states: int, form: Form, tied: bool) -> n
 
 
 class Noise(NamedTuple):
-    """It takes observations `x` as `[D, ...]`, with NaN where missing, and means as `[K, D, ...]`."""
+    """It takes observations as `[D, ...]`, NaN where missing, and means as `[K, D, ...]`."""
 
     log_scale: Array  # log standard deviations, or a Cholesky factor with the log of its diagonal
     tied: bool
@@ -206,7 +206,7 @@ class Noise(NamedTuple):
         return lax.cond(_has_gaps(x), with_gaps, by_columns)
 
     def slopes(self, moments: Moments) -> tuple[Array, Array]:
-        """The weighted log-density's gradient in the coefficients `[K, D, F]` and in `log_scale`."""
+        """The log-densities' gradient in the coefficients `[K, D, F]` and in `log_scale`."""
         gram, cross, scatter = moments
         if self.is_full:
             factor, pull_back = jax.vjp(

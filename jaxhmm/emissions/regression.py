@@ -78,7 +78,7 @@ class Regression(Emission):
         return table.reshape(self.num_states, -1, table.shape[-1])
 
     def _predicted(self, x: Driven) -> tuple[Array, Array, Array]:
-        """The responses `[D, ...]`, their means `[K, D, ...]`, and the features `[K, 1 + P, ...]`."""
+        """Responses `[D, ...]`, their means `[K, D, ...]`, and features `[K, 1 + P, ...]`."""
         response = lanes.as_columns(x.response, self.event_shape)
         inputs = jnp.where(
             lanes.any_column(~jnp.isnan(response))[None], lanes.to_lanes(x.inputs), 0

@@ -31,8 +31,7 @@ def solve(task: Task, method: Method, problem: Problem) -> Outcome:
         unpadded = jax.tree.map(lambda x: lax.slice_in_dim(x, 0, 0, axis=axes), outcome.steps)
         return outcome._replace(steps=unpadded)
 
-    symbolic = any(map(jax.export.is_symbolic_dim, problem.data.shape))
-    if method == "scan" or symbolic or not problem.num_sequences:
+    if method == "scan" or problem.is_symbolic or not problem.num_sequences:
         outcome = _in_batch_shape(partial(plain.solve, task))(problem)
     else:
         outcome = _scheduled(task, method, plans.Shape.of(problem), _in_batch_shape)(problem)
