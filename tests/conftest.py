@@ -59,3 +59,17 @@ def public_data():
     if "JAXHMM_DATA" not in os.environ:
         pytest.skip("set JAXHMM_DATA to the folder of public data sets")
     return Path(os.environ["JAXHMM_DATA"])
+
+
+@pytest.fixture
+def compilations():
+    events = []
+
+    def record(event, duration, **_):
+        if event.endswith("backend_compile_duration"):
+            events.append(event)
+
+    jax.clear_caches()
+    jax.monitoring.register_event_duration_secs_listener(record)
+    yield events
+    jax.monitoring.unregister_event_duration_listener(record)

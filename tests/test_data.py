@@ -151,20 +151,6 @@ def test_a_padded_batch_may_hold_anything_past_its_lengths():
     assert_allclose(LETTERS.log_likelihood(data[1], 1), right[1], rtol=1e-6)
 
 
-@pytest.fixture
-def compilations():
-    events = []
-
-    def record(event, duration, **_):
-        if event.endswith("backend_compile_duration"):
-            events.append(event)
-
-    jax.clear_caches()
-    jax.monitoring.register_event_duration_secs_listener(record)
-    yield events
-    jax.monitoring.unregister_event_duration_listener(record)
-
-
 @pytest.mark.parametrize("operation", ["viterbi", "log_likelihood", "posterior", "backward"])
 def test_a_thousand_lengths_compile_a_few_times(compilations, operation):
     rng = np.random.default_rng(0)
