@@ -200,14 +200,13 @@ class Emission(Module, ABC):
 
     def slopes(self, x: Any, weights: Array) -> list[Array]:
         """The gradient of the log-densities, weighted as for `statistics`, in each float leaf."""
-        leaves, layout = jax.tree.flatten(self)
 
         def score(floats: list[Array]) -> Array:
             given = iter(floats)
-            moved = layout.unflatten([next(given) if is_float(leaf) else leaf for leaf in leaves])
+            moved = jax.tree.map(lambda leaf: next(given) if is_float(leaf) else leaf, self)
             return (weights * jnp.where(weights > 0, moved.log_density(x), 0)).sum()
 
-        return jax.grad(score)(list(filter(is_float, leaves)))
+        return jax.grad(score)(list(filter(is_float, jax.tree.leaves(self))))
 
     def bounded(self, floor: Any) -> Self:
         """The nearest emission that has not collapsed; `floor` is laid out as an observation."""

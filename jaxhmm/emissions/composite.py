@@ -98,7 +98,7 @@ class Composite(Emission):
         each = zip(self._parts, self._each(x), strict=True)
         return reduce(operator.and_, [part.is_missing(own) for part, own in each])
 
-    def maximised(self, statistics: Any, free: Self) -> Self:
+    def maximised(self, statistics: Any, free: Any) -> Self:
         each = zip(self._parts, statistics, free._parts, strict=True)
         return self._with_parts(part.maximised(*given) for part, *given in each)
 

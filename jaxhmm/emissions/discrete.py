@@ -138,7 +138,9 @@ class MeanAndShape(Scalar):
         """Draws from the gamma distribution, over its mean."""
         return jax.random.loggamma(key, self.shapes, dtype=self.log_shapes.dtype) - self.log_shapes
 
-    def _refitted(self, free: Self, log_means: Array, ratio: Array, spread: Array) -> Self:
+    def _refitted(
+        self, free: "MeanAndShape", log_means: Array, ratio: Array, spread: Array
+    ) -> Self:
         """From the means of the gamma variable's ratio to the current mean, and of its excess."""
         shift = jnp.where(free.log_means, jnp.log(ratio), 0)
         spread = special.recentred_excess(spread, ratio, shift)

@@ -94,14 +94,14 @@ class Regression(Emission):
         table, centred = self._table[states], inputs - self.origin[states]
         return table[..., 0] + (table[..., 1:] * centred[..., None, :]).sum(-1)
 
-    def _moved_to(self, origin: Array, free: Self | None = None) -> Self:
+    def _moved_to(self, origin: Array, free: "Regression | None" = None) -> Self:
         """The same predictions, about another origin. A frozen intercept needs an origin of 0."""
         if free is not None:
             origin = jnp.where(free.levels.reshape(len(origin), -1).all(1)[:, None], origin, 0)
         shift = (self._table[..., 1:] * (origin - self.origin)[:, None]).sum(-1)
         return self._with(levels=self.levels + shift.reshape(self.levels.shape), origin=origin)
 
-    def _refitted(self, table: Array, gram: Array, free: Self) -> Self:
+    def _refitted(self, table: Array, gram: Array, free: "Regression") -> Self:
         counts = gram[:, 0, :1]
         shift = jnp.where(has_data(counts), gram[:, 0, 1:] / jnp.where(counts > 0, counts, 1), 0)
         levels, gains = table[..., 0].reshape(self.levels.shape), table[..., 1:]

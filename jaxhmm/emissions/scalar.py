@@ -92,7 +92,7 @@ class Scalar(Emission):
     def statistics(self, x: Array, weights: Array) -> tuple[Array, ...]:
         aligned, x, usable = self._aligned(x)
         weights = jnp.where(usable, weights.T[:, None], 0)
-        terms = 1, *aligned._terms(jnp.where(usable, x, 1))
+        terms: tuple = 1, *aligned._terms(jnp.where(usable, x, 1))
         sums = (lanes.total(jnp.where(weights > 0, weights * term, 0)) for term in terms)
         return tuple(total.reshape(self._first.shape) for total in sums)
 

@@ -1,6 +1,7 @@
 """Training data, checked once and laid out for many passes."""
 
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -171,9 +172,8 @@ def _on_host(emission: Emission, item: Sequences) -> Sequences:
 def _rows(steps: Steps, item: Sequences) -> list[Steps]:
     if not item.lengths.ndim and item.lengths == item.steps:
         return [steps]
-    arrays, layout = jax.tree.flatten(steps)
     return [
-        layout.unflatten([x[place][:length] for x in arrays])
+        jax.tree.map(operator.itemgetter((*place, slice(length))), steps)
         for place, length in np.ndenumerate(item.lengths)
     ]
 

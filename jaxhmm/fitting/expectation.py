@@ -15,6 +15,7 @@ from jaxhmm import runner
 from jaxhmm.core import schedules
 from jaxhmm.core.problem import Pool, Problem, is_traced
 from jaxhmm.core.schedules import Method
+from jaxhmm.data import parameters
 from jaxhmm.emissions import Emission
 from jaxhmm.fitting.corpus import Batch, Steps
 
@@ -66,9 +67,9 @@ def expect(
     for steps, lengths, weights in batches:
         pool = Pool(weights, Partial(tally, emission))
         problem = Problem(*chain, steps, lengths, Partial(_emit, emission), pool)
-        outcome, xp = schedules.pool(method, problem), jnp
-        if not is_traced(outcome):
-            outcome, xp = jax.tree.map(lambda x: np.asarray(x, np.float64), outcome), np  # type: ignore[assignment]
+        outcome = schedules.pool(method, problem)
+        xp = parameters.namespace(outcome)
+        outcome = jax.tree.map(np.float64, outcome) if xp is np else outcome
         total = (weights * xp.where(weights > 0, outcome.log_weight, 0)).sum()
         initial, moves, final, own = outcome.totals
         log_likelihoods.append(outcome.log_weight)

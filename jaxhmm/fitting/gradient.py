@@ -14,7 +14,7 @@ from jax import Array
 from jaxhmm.data import ragged, sequences
 from jaxhmm.fitting.corpus import Batch, Corpus
 from jaxhmm.fitting.loop import Climb, Stopping, follow
-from jaxhmm.fitting.objective import Objective, Point, traced_loss
+from jaxhmm.fitting.objective import Context, Objective, Point, traced_loss
 from jaxhmm.fitting.prior import Prior
 from jaxhmm.fitting.result import Fit
 from jaxhmm.fitting.space import Frozen, Params
@@ -161,7 +161,7 @@ def _line_search(
 
 @partial(jax.jit, static_argnums=0)
 def _update(
-    optimizer: Any, context: tuple, params: Params, state: Any, loss: Array, slope: Params
+    optimizer: Any, context: Context, params: Params, state: Any, loss: Array, slope: Params
 ) -> tuple[Params, Any]:
     import optax
 
@@ -177,7 +177,7 @@ def _begin(optimizer: Any, params: Params) -> Any:
 
 def _whole_batches(objective: Objective, optimizer: Any) -> Iterator[tuple[int, Point]]:
     params = objective.space.params(objective.space.anchor)
-    state, context = _begin(optimizer, params), objective.context(objective.corpus.batches)
+    state, context = _begin(optimizer, params), objective.context()
     while True:
         point, *descent = objective.gradient(params)
         yield 1, point
@@ -194,7 +194,7 @@ def _minibatches(
         steps, taken = steps - taken, 0
         for batch in islice(_epoch(objective.corpus, size, rng), steps):
             _, *descent = objective.gradient(params, batch)
-            params, state = _update(optimizer, objective.context([batch]), params, state, *descent)
+            params, state = _update(optimizer, objective.context(batch), params, state, *descent)
             taken += 1
 
 

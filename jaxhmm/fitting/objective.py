@@ -47,6 +47,15 @@ class Point(NamedTuple):
         return self.starts + self.moves[..., 0]
 
 
+class Context(NamedTuple):
+    """An objective as a pytree, for compiled code."""
+
+    space: Space
+    prior: Pseudocounts | None
+    batches: list[Batch]
+    num_observations: Array
+
+
 def row(stack: Any, index: Any) -> Any:
     return jax.tree.map(lambda x: x[index], stack)
 
@@ -108,22 +117,23 @@ class Objective:
 
     def em_step(self, stack: HMM) -> tuple[Point, HMM]:
         """How a stack of models fares, and their successors."""
-        count, arguments = len(stack.initial_logits), (self.space, self.prior, self.corpus.batches)
+        count, context = len(stack.initial_logits), self.context()
         if not self.in_one_program(count):
-            return stacked([_em_step("auto", *arguments, row(stack, i)) for i in range(count)])
-        point, successors = jax.tree.map(np.asarray, _em_steps(*arguments, stack))
-        return self._in_float64(point, self.corpus.batches), successors
+            return stacked([_em_step("auto", context, row(stack, i)) for i in range(count)])
+        point, successors = jax.tree.map(np.asarray, _em_steps(context, stack))
+        return self._in_float64(point, context.batches), successors
 
     def gradient(self, params: Params, batch: Batch | None = None) -> tuple[Point, Array, Params]:
         """How a model fares; and its loss, for each observation, with the gradient of that."""
-        batches = self.corpus.batches if batch is None else [batch]
+        context = self.context(batch)
         step = _small_gradient if self.in_one_program(1) else partial(_gradient, "auto")
-        point, loss, slope = step(*self.context(batches), params)
-        return self._in_float64(point, batches), loss, slope
+        point, loss, slope = step(context, params)
+        return self._in_float64(point, context.batches), loss, slope
 
-    def context(self, batches: list[Batch]) -> tuple:
-        """The arguments of `traced_loss`, but for the parameters."""
-        return self.space, self.prior, batches, self._count
+    def context(self, batch: Batch | None = None) -> Context:
+        """For the whole corpus, or for a batch that stands for it."""
+        batches = self.corpus.batches if batch is None else [batch]
+        return Context(self.space, self.prior, batches, self._count)
 
     @cached_property
     def _count(self) -> Array:
@@ -152,9 +162,8 @@ def _point(prepared: Sequence, scores: list, statistics: Statistics) -> Point:
     )
 
 
-def _em_step(
-    method: Method, space: Space, prior: Pseudocounts | None, batches: list[Batch], model: HMM
-) -> tuple[Point, HMM]:
+def _em_step(method: Method, context: Context, model: HMM) -> tuple[Point, HMM]:
+    space, prior, batches, _ = context
     chain, *prepared = _prepare(space, prior, model)
     model = prepared[0]
     tally = sufficient if model.emission.has_m_step else _nothing
@@ -166,7 +175,7 @@ def _nothing(*_: Any) -> tuple:
     return ()
 
 
-_em_steps = jax.jit(jax.vmap(partial(_em_step, "scan"), (None, None, None, 0)))
+_em_steps = jax.jit(jax.vmap(partial(_em_step, "scan"), (None, 0)))
 
 
 @jax.jit
@@ -192,28 +201,19 @@ def _pull_back(
     return jax.tree.map(lambda x: -x / count, (statistics.log_likelihood + log_prior, slope))
 
 
-def _gradient(
-    method: Method,
-    space: Space,
-    prior: Pseudocounts | None,
-    batches: list[Batch],
-    count: Array,
-    params: Params,
-) -> tuple[Point, Array, Params]:
+def _gradient(method: Method, context: Context, params: Params) -> tuple[Point, Array, Params]:
+    space, prior, batches, count = context
     chain, *prepared = _prepare_params(space, prior, params)
     scores, statistics = expect(chain, prepared[0].emission, batches, slopes, method)
-    return _point(prepared, scores, statistics), *_pull_back(
-        space, prior, count, params, statistics
-    )
+    loss, slope = _pull_back(space, prior, count, params, statistics)
+    return _point(prepared, scores, statistics), loss, slope
 
 
 _small_gradient = jax.jit(partial(_gradient, "scan"))
 
 
-def traced_loss(context: tuple, params: Params) -> Array:
+def traced_loss(context: Context, params: Params) -> Array:
     """The loss as a differentiable function, for an optimiser that runs its own line search."""
-    _, loss, slope = jax.lax.stop_gradient(
-        _gradient("auto", *context, jax.lax.stop_gradient(params))
-    )
-    changes = jax.tree.map(lambda g, x: (g * (x - jax.lax.stop_gradient(x))).sum(), slope, params)
-    return loss + sum(jax.tree.leaves(changes))
+    fixed = jax.lax.stop_gradient(params)
+    _, loss, slope = _gradient("auto", context, fixed)
+    return loss + sum((slope[name] * (params[name] - fixed[name])).sum() for name in params)

@@ -6,6 +6,7 @@ perhaps in the same way, gives every window its true messages at both edges.
 """
 
 from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -70,7 +71,7 @@ def solve(task: Task, plan: Plan, problem: Problem) -> Outcome:
     return outcome._replace(log_weight=with_crossings(log_weight, crossing))
 
 
-def with_crossings(log_weight: Array, crossing: Answer) -> Array:
+def with_crossings(log_weight: Any, crossing: Answer) -> Array:
     """Each sequence's weight: that of its coarse chain, and what was taken out of the matrices."""
     return log_weight + total_weight(crossing.log_weight.reshape(len(log_weight), -1))
 
