@@ -21,6 +21,9 @@ from jaxhmm.fitting.result import Comparison, Fit
 from jaxhmm.fitting.search import compare_states, fit
 from jaxhmm.fitting.space import trainable
 from jaxhmm.fitting.steps import e_step, m_step
+from jaxhmm.markov.chain import MarkovChain
+from jaxhmm.markov.classifier import MarkovClassifier
+from jaxhmm.markov.smoothing import KneserNey
 from jaxhmm.model import HMM, Sample
 from jaxhmm.paths import Segment
 
@@ -31,6 +34,9 @@ __all__ = [
     "Counts",
     "Fit",
     "Forward",
+    "KneserNey",
+    "MarkovChain",
+    "MarkovClassifier",
     "Path",
     "Posterior",
     "Prior",

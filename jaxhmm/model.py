@@ -207,15 +207,13 @@ def ready(model: HMM) -> HMM:
         raise TypeError(f"model is of type {type(model).__name__}, but must be an HMM.")
     if model.initial_logits.ndim != 1:
         raise ValueError("This is a stack of models; call their methods under jax.vmap.")
-    return jax.tree.map(_in_current_precision, model)
+    return jax.tree.map(_in_current_precision, checks.within_precision(model))
 
 
 def _in_current_precision(leaf: Any) -> Any:
     dtype = checks.default_float()
     if not isinstance(leaf, jax.Array | np.ndarray) or not jnp.issubdtype(leaf.dtype, jnp.floating):
         return leaf
-    if isinstance(leaf, jax.Array) and leaf.dtype.itemsize > dtype.itemsize:
-        raise ValueError(f"This model was built in float64; to use it, {checks.X64_ADVICE}.")
     return checks.cast("a parameter", leaf, dtype)
 
 

@@ -16,6 +16,17 @@ def default_float() -> np.dtype:
     return jax.dtypes.canonicalize_dtype(np.float64)
 
 
+def within_precision(model: Any) -> Any:
+    """Refuse a model that was built in float64, if 64-bit mode is now off."""
+    size = default_float().itemsize
+    if any(
+        isinstance(x, jax.Array) and x.dtype.kind == "f" and x.dtype.itemsize > size
+        for x in jax.tree.leaves(model)
+    ):
+        raise ValueError(f"This model was built in float64; to use it, {X64_ADVICE}.")
+    return model
+
+
 def numbers(name: str, value: Any) -> Any:
     """An argument as an array of real numbers. It stays in NumPy unless it is already in JAX."""
     if not isinstance(value, jax.Array):

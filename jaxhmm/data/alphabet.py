@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxhmm.core import checks
 from jaxhmm.data.values import as_array, is_missing
 
 
@@ -117,6 +118,14 @@ class Alphabet:
             place = xp.minimum(xp.searchsorted(numbers, x), len(numbers) - 1)
             found = xp.where(numbers[place] == x, codes[place], self.unknown_code)
         return xp.where(xp.isnan(x), self.missing_code, found) if is_float else found
+
+
+def drawable(numbers: np.ndarray) -> jax.Array:
+    """The numbers that stand for symbols, in JAX's precision, which must hold the integers."""
+    narrowed = numbers.astype(jax.dtypes.canonicalize_dtype(numbers.dtype))
+    lost = (narrowed != numbers) & (numbers.dtype.kind != "f")
+    checks.reject("symbols", numbers, lost, f"to draw it, {checks.X64_ADVICE}.")
+    return jnp.asarray(narrowed)
 
 
 def markers(missing: Any, of_characters: bool) -> tuple[Hashable, ...]:

@@ -10,9 +10,8 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from jaxhmm.core import checks
 from jaxhmm.data import parameters
-from jaxhmm.data.alphabet import Alphabet, find_symbols, markers
+from jaxhmm.data.alphabet import Alphabet, drawable, find_symbols, markers
 from jaxhmm.emissions.base import Emission, Frequencies, Observed, Role
 from jaxhmm.module import static
 
@@ -99,16 +98,11 @@ class Categorical(Emission):
         """
         probs, numbers = self.probs, self.alphabet.numbers
         numbers = np.append(numbers, numbers.max() + 1) if self.takes_unseen else numbers
-        narrowed = numbers.astype(jax.dtypes.canonicalize_dtype(numbers.dtype))
-        if numbers.dtype.kind != "f":
-            checks.reject(
-                "symbols", numbers, narrowed != numbers, f"to draw it, {checks.X64_ADVICE}."
-            )
         # Rounding in the running sum must not open a gap for a symbol of probability zero.
         edges = jax.lax.cummax(jnp.where(probs > 0, probs.cumsum(-1), 0), 1)
         draws = jax.random.uniform(key, states.shape, probs.dtype)
         picks = jax.vmap(lambda row: jnp.searchsorted(row, draws * row[-1], "right"))(edges)
-        return jnp.asarray(narrowed)[jnp.take_along_axis(picks, states[None], 0)[0]]
+        return drawable(numbers)[jnp.take_along_axis(picks, states[None], 0)[0]]
 
     def roles(self) -> list[Role]:
         return [Role("probs", "distribution", unit=lambda: 1.0)]

@@ -81,15 +81,12 @@ def _iterates(step: Step, stack: HMM) -> Iterator[Point]:
         yield point
 
 
-def accelerated(step: Step, stack: HMM, *, copies: bool = False) -> Iterator[Point]:
+def accelerated(step: Step, stack: HMM) -> Iterator[Point]:
     """EM on a stack of models, with a leap after every two steps that is kept only if it gains.
 
     The leap is Varadhan and Roland's squared extrapolation. Each model's grows while it succeeds.
-    If the models are `copies` of one, each tries a leap of another size, and all follow the best.
     """
-    count = len(stack.initial_logits)
-    copies &= count >= 8
-    reach = np.geomspace(1, 1000, count) if copies else np.full(count, 2.0)
+    reach = np.full(len(stack.initial_logits), 2.0)
     while True:
         first, stack = step(stack)
         yield first
@@ -98,11 +95,8 @@ def accelerated(step: Step, stack: HMM, *, copies: bool = False) -> Iterator[Poi
         leaped, beyond = step(_extrapolated(reach, first.model, second.model, third))
         gained = leaped.objective > second.objective
         point, stack = _chosen(gained, (leaped, beyond), (second, third))
-        if copies:
-            point, stack = row((point, stack), np.full(count, point.objective.argmax()))
-        else:
-            reach = np.where(gained, 2 * reach, np.maximum(reach / 3, 1.5))
         yield point
+        reach = np.where(gained, 2 * reach, np.maximum(reach / 3, 1.5))
 
 
 def _by_model(values: np.ndarray, leaf: np.ndarray) -> np.ndarray:

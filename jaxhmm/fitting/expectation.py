@@ -13,7 +13,7 @@ from jax.tree_util import Partial
 
 from jaxhmm import runner
 from jaxhmm.core import schedules
-from jaxhmm.core.problem import Pool, Problem, is_traced
+from jaxhmm.core.problem import Pool, Problem
 from jaxhmm.core.schedules import Method
 from jaxhmm.data import parameters
 from jaxhmm.emissions import Emission

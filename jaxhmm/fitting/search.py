@@ -237,5 +237,5 @@ def _polish(objective: Objective, start: HMM, restarts: int, stopping: Stopping)
         return gradient.climb(objective, start, stopping)
     # Running copies costs less than compiling the search's program again for one model.
     copies = restarts if objective.in_one_program(restarts) else 1
-    points = em.accelerated(objective.em_step, stacked([start] * copies), copies=True)
+    points = em.accelerated(objective.em_step, stacked([start] * copies))
     return follow(objective, ((1, row(point, 0)) for point in points), stopping, patience=9)

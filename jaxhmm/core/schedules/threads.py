@@ -5,30 +5,20 @@ program a fallback is also compiled only when needed, and runs only on the seque
 """
 
 import math
-import os
-import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxhmm.core.problem import Outcome, Problem
-from jaxhmm.core.schedules import plans, transfer
+from jaxhmm.core.schedules import host, plans, transfer
 from jaxhmm.core.schedules.compiled import mark_failures
 from jaxhmm.core.schedules.cutting import Edges, Plan, Verdict, join, solve_tile
 from jaxhmm.core.structures import Dense
 from jaxhmm.core.tasks import Answer, Task
 from jaxhmm.core.underflow import least_move
-
-WORKERS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-QUEUED_TILES = 4  # a thread starts this many at once, so that its core never waits for Python
-COMPILER_OPTIONS: dict[str, Any] = {
-    "xla_cpu_prefer_vector_width": 512,
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",  # the other cores have their own tiles
-}
 
 
 def suits(problem: Problem) -> bool:
@@ -62,7 +52,7 @@ def _hints(problem: Problem) -> plans.Hints:
 
 
 def solve_flat(task: Task, problem: Problem) -> Outcome:
-    remaining = plans.for_cpu(task, plans.Shape.of(problem), WORKERS, _hints(problem))
+    remaining = plans.for_cpu(task, plans.Shape.of(problem), host.WORKERS, _hints(problem))
     rows, outcome = np.arange(problem.num_sequences), None
     while True:
         plan, *remaining = remaining
@@ -77,7 +67,7 @@ def solve_flat(task: Task, problem: Problem) -> Outcome:
             outcome = retried
         else:
             _store(outcome, retried, rows)
-            outcome = outcome._replace(totals=_plus(outcome.totals, retried.totals))
+            outcome = outcome._replace(totals=host.plus(outcome.totals, retried.totals))
         rows = rows[~verdict.holds]
         if not len(rows):
             return outcome
@@ -113,9 +103,10 @@ def _solve_windows(
     tiles = np.concatenate([ids, filler]).reshape(-1, lanes)
     program = _compiled(solve_tile, task, plan, problem, tiles[0], edges)
     answer = jax.tree.map(
-        lambda x: _empty((tiles.size, *x.shape[1:]), x.dtype), program.out_info._replace(totals=())
+        lambda x: host.aligned_empty((tiles.size, *x.shape[1:]), x.dtype),
+        program.out_info._replace(totals=()),
     )
-    totals, x64 = _OrderedSum(), jax.config.jax_enable_x64  # type: ignore[attr-defined]
+    totals, x64 = host.OrderedSum(), jax.config.jax_enable_x64  # type: ignore[attr-defined]
 
     def work(share: range) -> None:
         with jax.enable_x64(x64):
@@ -124,8 +115,8 @@ def _solve_windows(
             _store(answer, parts, slice(tile * lanes, (tile + 1) * lanes))
             totals.add(tile, jax.tree.map(lambda x: np.asarray(x, np.float64), parts.totals))
 
-    size = min(QUEUED_TILES, -(-len(tiles) // WORKERS))
-    _share_out(work, [range(len(tiles))[i : i + size] for i in range(0, len(tiles), size)])
+    size = min(host.QUEUED_TILES, -(-len(tiles) // host.WORKERS))
+    host.share_out(work, [range(len(tiles))[i : i + size] for i in range(0, len(tiles), size)])
     return jax.tree.map(lambda x: x[: len(ids)], answer)._replace(totals=totals.value)
 
 
@@ -134,49 +125,6 @@ def _store(whole: Any, part: Any, rows: Any) -> None:
     arrays = (jax.tree.leaves(x._replace(totals=())) for x in (whole, part))
     for target, source in zip(*arrays, strict=True):
         target[rows] = np.asarray(source)
-
-
-def _plus(a: Any, b: Any) -> Any:
-    """Either may be `()`, for nothing."""
-    return jax.tree.map(np.add, a, b) if a and b else a or b
-
-
-class _OrderedSum:
-    """Adds numbered terms in order, whichever thread finishes first, so that results repeat."""
-
-    def __init__(self) -> None:
-        self.value: Any = ()
-        self._waiting: dict[int, Any] = {}
-        self._next, self._lock = 0, threading.Lock()
-
-    def add(self, number: int, term: Any) -> None:
-        with self._lock:
-            self._waiting[number] = term
-            while self._next in self._waiting:
-                self.value = _plus(self.value, self._waiting.pop(self._next))
-                self._next += 1
-
-
-def _share_out(work: Callable[[range], None], shares: list[range]) -> None:
-    """The caller works too, which saves waking one thread."""
-    pending = iter(shares)
-
-    def drain() -> None:
-        for share in pending:
-            work(share)
-
-    helpers = [_pool().submit(drain) for _ in range(min(WORKERS, len(shares)) - 1)]
-    try:
-        drain()
-    finally:
-        shares.clear()  # so that an interrupt stops the helpers too
-    for helper in helpers:
-        helper.result()
-
-
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(WORKERS, thread_name_prefix="jaxhmm")
 
 
 def _compiled(function: Callable, task: Task, plan: Plan, *arguments: Any) -> Any:
@@ -197,15 +145,4 @@ def _compile(
         lowered = jax.jit(partial(function, task, plan)).lower(*arguments)
     if arguments[0].num_sequences == plan.lanes == 1:  # no other tile wants the other cores
         return lowered.compile()
-    try:
-        return lowered.compile(COMPILER_OPTIONS)
-    except jax.errors.JaxRuntimeError:  # XLA may drop an option; they only save time
-        return lowered.compile()
-
-
-def _empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """An array aligned so that JAX can adopt it without a copy."""
-    size = math.prod(shape) * dtype.itemsize
-    raw = np.empty(size + 64, np.uint8)
-    start = -raw.ctypes.data % 64
-    return raw[start : start + size].view(dtype).reshape(shape)
+    return host.compile_for_one_core(lowered)

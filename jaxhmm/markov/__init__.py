@@ -1,0 +1,1 @@
+"""Visible Markov chains of any order, and the classifier that compares them."""
