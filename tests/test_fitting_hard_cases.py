@@ -7,7 +7,17 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxhmm
 from jaxhmm import HMM
-from jaxhmm.emissions import UNSEEN, Autoregression, Categorical, Gamma, Gaussian, LinearRegression
+from jaxhmm.emissions import (
+    UNSEEN,
+    Autoregression,
+    Categorical,
+    Gamma,
+    Gaussian,
+    LinearRegression,
+    NegativeBinomial,
+    Poisson,
+    StudentT,
+)
 
 STATES = np.arange(3).repeat(100)
 BLOCKS = 5 * STATES[:, None] + np.random.default_rng(0).normal(size=(300, 2))
@@ -236,3 +246,22 @@ def test_a_second_fit_compiles_nothing(compilations):
     for length in 110, 250, 700:
         assert jaxhmm.fit(np.resize(BLOCKS[::2, 1], length), 3, seed=length).converged
     assert not compilations
+
+
+def test_a_model_fitted_to_whole_vectors_takes_gaps():
+    model = jaxhmm.fit(BLOCKS, 3).model
+    rebuilt = HMM(
+        model.initial, model.transition, Gaussian(model.emission.means, model.emission.covariances)
+    )
+    x = [[0.5, None], [None, 0.1]]
+    assert_allclose(model.log_likelihood(x), rebuilt.log_likelihood(x), rtol=1e-5)
+
+
+@pytest.mark.slow
+def test_tails_no_heavier_than_the_limiting_family():
+    rng = np.random.default_rng(0)
+    counts, numbers = rng.binomial(40, 0.1 + 0.3 * STATES), rng.random(300) + 2 * STATES
+    for x, family, limit in (counts, NegativeBinomial, Poisson), (numbers, StudentT, Gaussian):
+        result = jaxhmm.fit(x, 3, family, max_steps=30)
+        assert result.converged
+        assert_allclose(result.log_likelihood, jaxhmm.fit(x, 3, limit).log_likelihood, atol=0.01)

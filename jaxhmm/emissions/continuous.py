@@ -77,6 +77,9 @@ class StudentT(Scalar):
     def bounded(self, floor: Array) -> Self:
         return self._with(log_scales=jnp.maximum(self.log_scales, jnp.log(floor)[None]))
 
+    def _lighter(self) -> Self:
+        return self._with(log_dofs=jnp.minimum(self.log_dofs + 0.5, MOST_LOG_SHAPE))
+
     def _log_pdf(self, x: Array) -> Array:
         dofs, scores = self.dofs, (x - self.locations) / self.scales
         tail = (dofs + 1) / 2 * (jnp.log1p(1 / dofs) - jnp.log1p(scores**2 / dofs))

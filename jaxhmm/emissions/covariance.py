@@ -14,6 +14,7 @@ from jaxhmm.emissions import lanes, least_squares
 from jaxhmm.emissions.base import Role
 from jaxhmm.emissions.least_squares import has_data, matmul
 from jaxhmm.emissions.special import LOG_SQRT_TAU
+from jaxhmm.module import Module
 
 Form = Literal["full", "diagonal", "spherical"]
 
@@ -62,6 +63,7 @@ class Noise(NamedTuple):
     log_scale: Array  # log standard deviations, or a Cholesky factor with the log of its diagonal
     tied: bool
     shape: tuple[int, int]  # K, D
+    gaps: bool  # whether a vector may be missing in part
 
     @property
     def is_full(self) -> bool:
@@ -148,7 +150,7 @@ class Noise(NamedTuple):
             steps = jnp.moveaxis(_residuals(x, means), -1, 0), jnp.moveaxis(x, -1, 0)
             return jnp.moveaxis(lax.map(lambda step: per_step(*step), steps, batch_size=16), 0, -1)
 
-        return lax.cond(_has_gaps(x), with_gaps, by_columns)
+        return lax.cond(_has_gaps(x), with_gaps, by_columns) if self.gaps else by_columns()
 
     def draw(self, key: Array, states: Array) -> Array:
         """`[..., D]`."""
@@ -203,7 +205,7 @@ class Noise(NamedTuple):
             uncertainty, scores = lax.scan(expect, jnp.zeros_like(factor), steps)
             return summed(lanes.from_lanes(scores), uncertainty)
 
-        return lax.cond(_has_gaps(x), with_gaps, by_columns)
+        return lax.cond(_has_gaps(x), with_gaps, by_columns) if self.gaps else by_columns()
 
     def slopes(self, moments: Moments) -> tuple[Array, Array]:
         """The log-densities' gradient in the coefficients `[K, D, F]` and in `log_scale`."""
@@ -270,6 +272,17 @@ class Noise(NamedTuple):
         lift = jnp.maximum(jnp.broadcast_to(log_floor, logs.shape) - logs, 0)
         diagonal = _diagonal(self.log_scale)
         return jnp.where(diagonal, self.log_scale + lift, self.log_scale * jnp.exp(lift))
+
+
+def expecting_gaps(model: Any, gaps: bool) -> Any:
+    """Marginalising a full covariance takes as long to compile as all the rest of a small fit."""
+
+    def is_normal(node: Any) -> bool:
+        return isinstance(node, Module) and "expects_gaps" in vars(node)
+
+    return jax.tree.map(
+        lambda x: x._with(expects_gaps=gaps) if is_normal(x) else x, model, is_leaf=is_normal
+    )
 
 
 def _correlated_step(moments: Moments, factor: Array, whiten: Array, free: Array) -> Array:

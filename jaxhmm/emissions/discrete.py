@@ -168,6 +168,9 @@ class NegativeBinomial(MeanAndShape):
     def _supports(self, x: Any) -> Any:
         return is_count(x)
 
+    def _lighter(self) -> Self:
+        return self._with(log_shapes=jnp.minimum(self.log_shapes + 0.5, special.MOST_LOG_SHAPE))
+
     def _log_ratio(self, x: Array) -> Array:
         """The log of the hidden Poisson rate's expectation given `x`, over the mean."""
         total = self.shapes + self.means

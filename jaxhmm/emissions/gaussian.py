@@ -29,6 +29,7 @@ class Gaussian(Emission):
     means: Array
     log_scale: Array
     tied: bool = static()
+    expects_gaps: bool = static()  # false only during a fit to data that has none
 
     def __init__(self, means: ArrayLike, covariances: ArrayLike, *, tied: bool = False) -> None:
         centres = parameters.read("means", means)
@@ -40,6 +41,7 @@ class Gaussian(Emission):
             means=parameters.leaf("means", centres),
             log_scale=parameters.leaf("covariances", log_scale),
             tied=bool(tied),
+            expects_gaps=True,
         )
 
     @property
@@ -58,7 +60,7 @@ class Gaussian(Emission):
     @property
     def _noise(self) -> noise.Noise:
         shape = self.num_states, self.means.size // self.num_states
-        return noise.Noise(self.log_scale, self.tied, shape)
+        return noise.Noise(self.log_scale, self.tied, shape, self.expects_gaps)
 
     def _about_means(self, x: Array) -> tuple[Array, Array]:
         x = lanes.as_columns(x, self.event_shape)

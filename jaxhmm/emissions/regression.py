@@ -206,13 +206,16 @@ class NormalRegression(Regression):
 
     log_scale: Array
     tied: bool = static()
+    expects_gaps: bool = static()  # false only during a fit to data that has none
 
     @abstractmethod
     def __init__(self) -> None: ...
 
     def _store_noise(self, covariances: ArrayLike, tied: bool) -> None:
         log_scale, _ = noise.read(covariances, self.levels.shape, tied)
-        self._assign(log_scale=parameters.leaf("covariances", log_scale), tied=bool(tied))
+        self._assign(
+            log_scale=parameters.leaf("covariances", log_scale), tied=bool(tied), expects_gaps=True
+        )
 
     @property
     def covariances(self) -> Array:
@@ -221,7 +224,7 @@ class NormalRegression(Regression):
     @property
     def _noise(self) -> noise.Noise:
         shape = self.num_states, math.prod(self.event_shape)
-        return noise.Noise(self.log_scale, self.tied, shape)
+        return noise.Noise(self.log_scale, self.tied, shape, self.expects_gaps)
 
     def log_density(self, x: Any) -> Array:
         y, means, _ = self._predicted(x)

@@ -1,6 +1,7 @@
 """What the families of single numbers share: shapes, missing values and the form of the M-step."""
 
 from abc import abstractmethod
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import jax
@@ -37,6 +38,10 @@ class Scalar(Emission):
 
     @abstractmethod
     def _fitted(self, free: Self, *means: Array) -> Self: ...
+
+    def _lighter(self) -> Self | None:
+        """The same with lighter tails, for a family in which EM only creeps that way."""
+        return None
 
     def _supports(self, x: Any) -> Any:
         """It must hold for 1, and is asked in NumPy and in JAX."""
@@ -92,12 +97,19 @@ class Scalar(Emission):
     def statistics(self, x: Array, weights: Array) -> tuple[Array, ...]:
         aligned, x, usable = self._aligned(x)
         weights = jnp.where(usable, weights.T[:, None], 0)
-        terms: tuple = 1, *aligned._terms(jnp.where(usable, x, 1))
+        x, lighter = jnp.where(usable, x, 1), aligned._lighter()
+        terms: tuple = 1, *aligned._terms(x)
+        terms += () if lighter is None else (lighter._log_pdf(x) - aligned._log_pdf(x),)
         sums = (lanes.total(jnp.where(weights > 0, weights * term, 0)) for term in terms)
         return tuple(total.reshape(self._first.shape) for total in sums)
 
     def maximised(self, statistics: tuple[Array, ...], free: Self) -> Self:
         count, *sums = statistics
         known = has_data(count)
-        fitted = self._fitted(free, *(total / jnp.where(known, count, 1) for total in sums))
+        means, lighter = [total / jnp.where(known, count, 1) for total in sums], self._lighter()
+        if lighter is None:
+            fitted = self._fitted(free, *means)
+        else:  # the tails' parameter is the last
+            leap = (means.pop() > 8 * jnp.finfo(count.dtype).eps) & jax.tree.leaves(free)[-1]
+            fitted = jax.tree.map(partial(jnp.where, leap), lighter, self._fitted(free, *means))
         return jax.tree.map(lambda new, old: jnp.where(known, new, old), fitted, self)

@@ -116,6 +116,12 @@ class Corpus:
         """Whether something was observed at each step of `joined`."""
         return ~self.emission.is_missing(self.joined.observations)
 
+    @property
+    def has_gaps(self) -> bool:
+        """Whether any vector is missing in part."""
+        missing = [np.isnan(x) for x in jax.tree.leaves(self.joined.observations) if x.ndim == 2]
+        return any(x.any() and (x != x[:, :1]).any() for x in missing)
+
     @cached_property
     def num_observations(self) -> float:
         """The weighted number of steps at which something was observed."""

@@ -85,9 +85,8 @@ def fit_labelled(
     starts, moves = count_moves(corpus, corpus.joined.labels, anchor)
     initial = _logits(starts + smoothing, anchor.initial_logits)
     model = with_rows(anchor, _logits(moves + smoothing, rows_of(anchor)))
-    return project(
-        objective.space, model._with(initial_logits=initial, emission=_emission(objective))
-    )
+    model = model._with(initial_logits=initial, emission=_emission(objective))
+    return objective.released(project(objective.space, model))
 
 
 def _logits(counts: np.ndarray, otherwise: Any) -> np.ndarray:

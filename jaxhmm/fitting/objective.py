@@ -13,6 +13,7 @@ from jax import Array
 from jaxhmm.core.schedules import Method
 from jaxhmm.data.sequences import Sequences
 from jaxhmm.emissions.base import is_float
+from jaxhmm.emissions.covariance import expecting_gaps
 from jaxhmm.fitting import labels as known_states
 from jaxhmm.fitting import scales
 from jaxhmm.fitting.corpus import Batch, Corpus
@@ -108,8 +109,15 @@ class Objective:
             raise ValueError("The data holds no observations, or all its weights are 0.")
         scales.check_resolution(data if isinstance(data, list) else [data])
         least = corpus.floor() if floor is None else uniform_floor(model.emission, floor)
-        space = Space.of(model, frozen, stationary, corpus.sample, least)
+        space = Space.of(
+            expecting_gaps(model, corpus.has_gaps), frozen, stationary, corpus.sample, least
+        )
         return cls(corpus, *jax.device_put((space, Pseudocounts.of(prior, model))))
+
+    @staticmethod
+    def released(model: HMM) -> HMM:
+        """A fitted model, ready for any data."""
+        return jax.device_put(expecting_gaps(model, True))
 
     def in_one_program(self, models: int) -> bool:
         steps, states = self.corpus.padded_steps, self.space.anchor.num_states

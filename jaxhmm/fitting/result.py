@@ -47,7 +47,7 @@ class Fit:
     @classmethod
     def of(cls, objective: Objective, point: Point, history: list[float], stop: Stop) -> "Fit":
         return cls(
-            jax.device_put(point.model),
+            objective.released(point.model),
             float(point.log_likelihood),
             np.array(history),
             stop,
