@@ -90,3 +90,27 @@ def test_genomes(example, public_data, name, model, scores, islands):
     found = [float(score) for score in re.findall(r" (-\d+\.\d+)", summary)]
     assert_allclose(found[: len(scores)], scores, rtol=1e-6)
     assert islands in (None, len(bed.splitlines()))
+
+
+def test_regimes(example):
+    """US output grew more steadily from 1984 until the crisis of 2008."""
+    assert re.search(r"1984Q\d to \d+Q\d: state 1", example("regimes.py").out)
+
+
+def test_regimes_in_a_file(example, tmp_path):
+    values = np.random.default_rng(0).normal(size=60) + 9 * (np.arange(60) >= 20)
+    rows = [f"{day};{x:.3f}".replace(".", ",") for day, x in enumerate(values)]
+    rows[5] = "5;"
+    path = tmp_path / "in.csv"
+    path.write_bytes("\r\n".join(["Day; Level", *rows, ";", ""]).encode("utf-8-sig"))
+    options = "regimes.py", path, "--column", "level", "--separator", ";"
+    found = example(*options, "--decimal", ",").out.splitlines()[-2:]
+    assert found == ["line 2 to line 21: state 0", "line 22 to line 61: state 1"]
+    with pytest.raises(SystemExit, match="line 2 holds '0,126'"):
+        example(*options)
+
+
+def test_optax_loop(example):
+    *_, means, stays = example("optax_loop.py").out.splitlines()
+    assert_allclose(np.float64(means.split()[1:]), [0, 3, 6], atol=0.05)
+    assert_allclose(np.float64(stays.split()[1:]), [0.9, 0.95, 1], atol=0.011)
