@@ -1,13 +1,19 @@
 """Exact, fast, differentiable hidden Markov models on JAX."""
 
-from jaxhmm import emissions
+from jaxhmm import emissions, transitions
 from jaxhmm.core.inference import (
+    align,
     backward,
+    crf_loss,
     expected_counts,
     forward,
     log_likelihood,
+    pair_posteriors,
+    path_entropy,
     path_log_prob,
     posterior,
+    sample_paths,
+    top_paths,
     viterbi,
     viterbi_table,
 )
@@ -43,8 +49,10 @@ __all__ = [
     "Sample",
     "Segment",
     "Statistics",
+    "align",
     "backward",
     "compare_states",
+    "crf_loss",
     "e_step",
     "emissions",
     "expected_counts",
@@ -55,9 +63,14 @@ __all__ = [
     "forward",
     "log_likelihood",
     "m_step",
+    "pair_posteriors",
+    "path_entropy",
     "path_log_prob",
     "posterior",
+    "sample_paths",
+    "top_paths",
     "trainable",
+    "transitions",
     "viterbi",
     "viterbi_table",
 ]

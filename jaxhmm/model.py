@@ -237,7 +237,7 @@ def _sample(model: HMM, key: Array, length: int, *inputs: Array) -> Sample:
     def step(log_probs: Array, noise: Array) -> tuple[Array, Array]:
         drawn = jnp.argmax(log_probs + noise)
         state = jnp.minimum(drawn, size - 1)
-        return jnp.append(moves.row(state), log_final[state]), drawn
+        return jnp.append(moves.row(state)[1], log_final[state]), drawn
 
     noise = jax.random.gumbel(path_key, (length, size + 1), log_initial.dtype)
     _, drawn = lax.scan(step, jnp.append(log_initial, -jnp.inf), noise)

@@ -1,5 +1,6 @@
 """Turning arguments into arrays, and naming what is wrong with them."""
 
+import operator
 from typing import Any
 
 import jax
@@ -130,3 +131,23 @@ def path_states(states: Any, lengths: Any, steps: int, num_states: int) -> Any:
     expect_shape("states", states, (*lengths.shape, steps), "one state for each step.")
     advice = f"a state must be a whole number from 0 to {num_states - 1}, or -1 for no path."
     return whole_numbers("states", states, -1, num_states - 1, advice, within(lengths, steps))
+
+
+def state_order(name: str, states: Any, batch: tuple[int, ...], num_states: int) -> Any:
+    """States to pass through in turn, as int32 `[..., N]` with -1 after each sequence's last."""
+    states = numbers(name, states)
+    meaning = "the states for each sequence in turn, filled up with -1."
+    expect_shape(name, states, (*batch, *(states.shape[-1:] or (1,))), meaning)
+    advice = (
+        f"a state must be a whole number from 0 to {num_states - 1}, and -1 only fills the end."
+    )
+    order = whole_numbers(name, states, -1, num_states - 1, advice)
+    if not is_traced(order):
+        reject(name, order, (order >= 0) & (np.minimum.accumulate(order, -1) < 0), advice)
+    return order if order.shape[-1] else np.full((*batch, 1), -1, np.int32)
+
+
+def positive_count(name: str, value: Any) -> int:
+    if operator.index(value) < 1:
+        raise ValueError(f"{name} is {value}, but must be at least 1.")
+    return operator.index(value)

@@ -13,7 +13,7 @@ from jaxhmm.core import schedules
 from jaxhmm.core.problem import Outcome, Problem, end_rows, is_traced
 from jaxhmm.core.schedules import Method, plans, pooling
 from jaxhmm.core.scores import path_score
-from jaxhmm.core.tasks import COUNTS, LIKELIHOOD, VITERBI, Task
+from jaxhmm.core.tasks import COUNTS, LIKELIHOOD, PAIRS, VITERBI, Task
 
 
 def solve(task: Task, method: Method, problem: Problem) -> Outcome:
@@ -43,12 +43,9 @@ def _jvp(task: Task, method: Method, primals: tuple, tangents: tuple) -> tuple[O
 
         return best, jax.jvp(rescored, (problem,), (change,))[1]
 
-    lanes = max(plans.LARGEST_TILE // problem.num_states**2, 2)
-    if (
-        not problem.is_symbolic
-        and problem.num_sequences > lanes
-        and problem.num_states > problem.num_steps
-    ):
+    lanes = max(plans.LARGEST_TILE // problem.num_moves, 2)
+    many = not problem.is_symbolic and problem.num_sequences > lanes and not problem.varying
+    if many and problem.num_moves > problem.num_steps * problem.num_states:
         log_weight = solve(LIKELIHOOD, method, problem).log_weight
         slope = _slope_in_tiles(method, lanes, problem, change)
     else:
@@ -77,10 +74,18 @@ def _emitted(problem: Problem) -> Problem:
     return replace(problem, observations=emitted, emit=None)
 
 
+def counts(method: Method, problem: Problem) -> Outcome:
+    """The posteriors as `steps`, and as `sums` how often each weight of a move is used."""
+    if not problem.varying:
+        return solve(COUNTS, method, problem)
+    log_weight, (probs, moves), *_ = solve(PAIRS, method, problem)
+    return Outcome(log_weight, probs, moves)
+
+
 def _with_slope(method: Method, problem: Problem, change: Problem) -> tuple[Array, Array]:
-    used = solve(COUNTS, method, problem)
+    used = counts(method, problem)
     changes = change.log_initial, change.transition, change.observations, change.log_final
-    return used.log_weight, _likelihood_slope(used, problem.lengths, *changes)
+    return used.log_weight, weighted_counts(used, problem.lengths, *changes)
 
 
 def _slope_in_tiles(method: Method, lanes: int, problem: Problem, change: Problem) -> Array:
@@ -97,8 +102,8 @@ def _slope_in_tiles(method: Method, lanes: int, problem: Problem, change: Proble
 
 
 @jax.jit
-def _likelihood_slope(used: Outcome, lengths: Array, *changes: Any) -> Array:
-    """The gradient of the log-likelihood in each log-weight is how often that weight is used."""
+def weighted_counts(used: Outcome, lengths: Array, *changes: Any) -> Array:
+    """The sum of each weight's expected count times its change: the log-likelihood's change."""
 
     @jax.checkpoint  # so that the mask is never stored
     def inner(count: Array, change: Array) -> Array:
@@ -108,5 +113,5 @@ def _likelihood_slope(used: Outcome, lengths: Array, *changes: Any) -> Array:
         return (count * jnp.where(count == 0, 0, change)).sum(-1)
 
     first, last = end_rows(used.steps, lengths)
-    counts = jax.tree.leaves((first, used.sums, used.steps, last))
-    return reduce(jnp.add, map(inner, counts, jax.tree.leaves(changes)))
+    every = jax.tree.leaves((first, used.sums, used.steps, last))
+    return reduce(jnp.add, map(inner, every, jax.tree.leaves(changes)))

@@ -7,7 +7,7 @@ A path z has the log-weight
 and nothing need be normalised, so these functions also serve a linear-chain CRF. They all take:
 
     log_initial     [K]
-    log_transition  [K, K], from row to column
+    log_transition  [K, K], from row to column; or a structure from `jaxhmm.transitions`
     log_emission    [..., T, K]; the leading axes are the batch
     lengths         [...], optional; steps past a sequence's length may hold anything
     log_final       [K], optional
@@ -18,15 +18,20 @@ and nothing need be normalised, so these functions also serve a linear-chain CRF
 from jax import Array
 from numpy.typing import ArrayLike
 
-from jaxhmm.core import operations
+from jaxhmm.core import checks, operations
+from jaxhmm.core.alignment import Aligned
+from jaxhmm.core.decoders import Best, Sampled
 from jaxhmm.core.potentials import call
 from jaxhmm.core.results import Backward, Counts, Forward, Path, Posterior
 from jaxhmm.core.schedules import Method
+from jaxhmm.core.structures import Structure, Varying
+
+Moves = ArrayLike | Structure | Varying
 
 
 def viterbi(
     log_initial: ArrayLike,
-    log_transition: ArrayLike,
+    log_transition: Moves,
     log_emission: ArrayLike,
     lengths: ArrayLike | None = None,
     log_final: ArrayLike | None = None,
@@ -50,7 +55,7 @@ def viterbi(
 
 def log_likelihood(
     log_initial: ArrayLike,
-    log_transition: ArrayLike,
+    log_transition: Moves,
     log_emission: ArrayLike,
     lengths: ArrayLike | None = None,
     log_final: ArrayLike | None = None,
@@ -67,7 +72,7 @@ def log_likelihood(
 
 def forward(
     log_initial: ArrayLike,
-    log_transition: ArrayLike,
+    log_transition: Moves,
     log_emission: ArrayLike,
     lengths: ArrayLike | None = None,
     log_final: ArrayLike | None = None,
@@ -84,7 +89,7 @@ def forward(
 
 def backward(
     log_initial: ArrayLike,
-    log_transition: ArrayLike,
+    log_transition: Moves,
     log_emission: ArrayLike,
     lengths: ArrayLike | None = None,
     log_final: ArrayLike | None = None,
@@ -101,7 +106,7 @@ def backward(
 
 def viterbi_table(
     log_initial: ArrayLike,
-    log_transition: ArrayLike,
+    log_transition: Moves,
     log_emission: ArrayLike,
     lengths: ArrayLike | None = None,
     log_final: ArrayLike | None = None,
@@ -115,7 +120,7 @@ def viterbi_table(
 
 def posterior(
     log_initial: ArrayLike,
-    log_transition: ArrayLike,
+    log_transition: Moves,
     log_emission: ArrayLike,
     lengths: ArrayLike | None = None,
     log_final: ArrayLike | None = None,
@@ -132,7 +137,7 @@ def posterior(
 
 def expected_counts(
     log_initial: ArrayLike,
-    log_transition: ArrayLike,
+    log_transition: Moves,
     log_emission: ArrayLike,
     lengths: ArrayLike | None = None,
     log_final: ArrayLike | None = None,
@@ -150,7 +155,7 @@ def expected_counts(
 
 def path_log_prob(
     log_initial: ArrayLike,
-    log_transition: ArrayLike,
+    log_transition: Moves,
     log_emission: ArrayLike,
     lengths: ArrayLike | None = None,
     log_final: ArrayLike | None = None,
@@ -160,3 +165,102 @@ def path_log_prob(
     """The log-weight `[...]` of the path `states` `[..., T]`; -inf if it holds state -1."""
     arguments = log_initial, log_transition, log_emission, lengths, log_final
     return call(operations.path_log_prob, "auto", *arguments, states).log_weight
+
+
+def top_paths(
+    log_initial: ArrayLike,
+    log_transition: Moves,
+    log_emission: ArrayLike,
+    lengths: ArrayLike | None = None,
+    log_final: ArrayLike | None = None,
+    *,
+    k: int = 5,
+) -> Path:
+    """The `k` most probable paths, distinct and best first.
+
+    Returns `.states` `[..., k, T]` and `.log_prob` `[..., k]`. If there are fewer than `k`, the
+    rest have -inf and states -1.
+    """
+    arguments = log_initial, log_transition, log_emission, lengths, log_final
+    return call(Best(checks.positive_count("k", k)), "auto", *arguments)
+
+
+def sample_paths(
+    key: Array,
+    log_initial: ArrayLike,
+    log_transition: Moves,
+    log_emission: ArrayLike,
+    lengths: ArrayLike | None = None,
+    log_final: ArrayLike | None = None,
+    *,
+    num_samples: int = 1,
+    method: Method = "auto",
+) -> Array:
+    """Independent draws `[..., num_samples, T]` from the posterior over paths."""
+    arguments = log_initial, log_transition, log_emission, lengths, log_final
+    operation = Sampled(checks.positive_count("num_samples", num_samples))
+    return call(operation, method, *arguments, key=key).states
+
+
+def path_entropy(
+    log_initial: ArrayLike,
+    log_transition: Moves,
+    log_emission: ArrayLike,
+    lengths: ArrayLike | None = None,
+    log_final: ArrayLike | None = None,
+    *,
+    method: Method = "auto",
+) -> Array:
+    """The entropy `[...]` of the posterior over paths, in nats; 0 if no path is possible."""
+    arguments = log_initial, log_transition, log_emission, lengths, log_final
+    return call(operations.path_entropy, method, *arguments).log_weight
+
+
+def pair_posteriors(
+    log_initial: ArrayLike,
+    log_transition: Moves,
+    log_emission: ArrayLike,
+    lengths: ArrayLike | None = None,
+    log_final: ArrayLike | None = None,
+    *,
+    method: Method = "auto",
+) -> Array:
+    """`[..., T-1, K, K]`: P(state t = i, state t+1 = j | x); 0 in padding.
+
+    For a banded or sparse structure it returns one of those, with weights `[..., T-1, E]`.
+    """
+    arguments = log_initial, log_transition, log_emission, lengths, log_final
+    return call(operations.pair_posteriors, method, *arguments).pairs
+
+
+def crf_loss(
+    log_initial: ArrayLike,
+    log_transition: Moves,
+    log_emission: ArrayLike,
+    lengths: ArrayLike | None = None,
+    log_final: ArrayLike | None = None,
+    *,
+    states: ArrayLike,
+    method: Method = "auto",
+) -> Array:
+    """-log P(states | x), `[...]`: the loss of a linear-chain CRF; inf for an impossible path."""
+    arguments = log_initial, log_transition, log_emission, lengths, log_final
+    return call(operations.crf_loss, method, *arguments, states).log_weight
+
+
+def align(
+    log_initial: ArrayLike,
+    log_transition: Moves,
+    log_emission: ArrayLike,
+    lengths: ArrayLike | None = None,
+    log_final: ArrayLike | None = None,
+    *,
+    states: ArrayLike,
+    method: Method = "auto",
+) -> Path:
+    """The best path that passes through `states` `[..., N]` in turn, staying a step or more in each.
+
+    In a batch, -1 fills up the shorter rows of `states`.
+    """
+    arguments = log_initial, log_transition, log_emission, lengths, log_final
+    return call(Aligned(operations.viterbi), method, *arguments, states)

@@ -11,12 +11,13 @@ import numpy as np
 from jax import Array
 
 from jaxhmm.core import tasks
-from jaxhmm.core.derivatives import solve
+from jaxhmm.core.derivatives import counts, solve, weighted_counts
 from jaxhmm.core.problem import Outcome, Problem, end_rows, is_traced
-from jaxhmm.core.results import Backward, Counts, Forward, Path, Posterior, Table
+from jaxhmm.core.results import Backward, Counts, Forward, Pairs, Path, Posterior, Table
 from jaxhmm.core.schedules import Method, devices
 from jaxhmm.core.scores import path_score
-from jaxhmm.core.semirings import LogSumExp, with_lanes
+from jaxhmm.core.semirings import LogSumExp, MaxPlus, with_lanes
+from jaxhmm.core.structures import Dense, Structure
 
 
 class Score(NamedTuple):
@@ -28,9 +29,18 @@ def check_method(method: Method) -> None:
         raise ValueError(f"method is {method!r}; choose one of {get_args(Method)}.")
 
 
-def run(operation: Callable, problem: Problem, method: Method, *per_sequence: Array) -> Any:
+def run(
+    operation: Callable,
+    problem: Problem,
+    method: Method,
+    *per_sequence: Array,
+    key: Array | None = None,
+) -> Any:
     """Apply one of the operations below, on whichever devices hold the batch."""
     check_method(method)
+    if key is not None:  # batches of other lengths get other keys
+        key = jax.random.fold_in(key, problem.num_steps)
+        per_sequence += (jax.random.split(key, problem.lengths.shape),)
     if devices.batch_spec(problem) is None:
         return operation(problem, method, *per_sequence)
     return _run_sharded(operation, method, problem, *per_sequence)
@@ -68,9 +78,54 @@ def posterior(problem: Problem, method: Method) -> Posterior:
 
 
 def expected_counts(problem: Problem, method: Method) -> Counts:
-    log_likelihood, probs, moves, _ = solve(tasks.COUNTS, method, problem)
+    log_likelihood, probs, moves, _ = counts(method, problem)
     initial, final = end_rows(probs, problem.lengths)
-    return Counts(log_likelihood, initial, moves.matrix, probs, final)
+    moves = _between_steps(moves, problem) if problem.varying else moves
+    return Counts(log_likelihood, initial, _as_given(moves), probs, final)
+
+
+def pair_posteriors(problem: Problem, method: Method) -> Pairs:
+    log_likelihood, (_, moves), *_ = solve(tasks.PAIRS, method, problem)
+    return Pairs(log_likelihood, _as_given(_between_steps(moves, problem)))
+
+
+def _between_steps(into_steps: Structure, problem: Problem) -> Structure:
+    return jax.tree.map(
+        lambda x: x[(slice(None),) * problem.lengths.ndim + (slice(1, None),)], into_steps
+    )
+
+
+def _as_given(moves: Structure) -> Any:
+    return moves.matrix if isinstance(moves, Dense) else moves
+
+
+def path_entropy(problem: Problem, method: Method) -> Score:
+    """log Z less the expected log-weight. An outlier's offset would swamp their difference."""
+    problem = _offset(problem)
+    return Score(_entropy(problem, counts(method, problem)))
+
+
+@jax.jit
+def _offset(problem: Problem) -> Problem:
+    problem = problem.emitted()
+    logs = problem.observations
+    return replace(problem, observations=logs - MaxPlus().offset(logs, logs.ndim - 1))
+
+
+@jax.jit
+def _entropy(problem: Problem, used: Outcome) -> Array:
+    weights = problem.log_initial, problem.transition, problem.observations, problem.log_final
+    return jnp.maximum(used.log_weight - weighted_counts(used, problem.lengths, *weights), 0)
+
+
+def crf_loss(problem: Problem, method: Method, states: Array) -> Score:
+    total, own = solve(tasks.LIKELIHOOD, method, problem).log_weight, path_score(problem, states)
+    return Score(_lead(total, own))
+
+
+@jax.jit
+def _lead(total: Array, own: Array) -> Array:
+    return jnp.where(own == -jnp.inf, jnp.inf, total - own)
 
 
 def viterbi_table(problem: Problem, method: Method) -> Table:
@@ -111,12 +166,13 @@ def _flip(per_step: Array, lengths: Array) -> Array:
 
 @jax.jit
 def _reversed(problem: Problem) -> Problem:
+    problem = problem.map_steps(lambda x: _flip(x, problem.lengths))
+    if problem.varying:  # the move into a step is now the one that left it
+        moves = jax.tree.map(lambda x: jnp.roll(x, 1, -3).mT, problem.transition)
+    else:
+        moves = problem.transition.transposed()
     return replace(
-        problem,
-        log_initial=problem.log_final,
-        transition=problem.transition.transposed(),
-        log_final=problem.log_initial,
-        observations=jax.tree.map(lambda x: _flip(x, problem.lengths), problem.observations),
+        problem, log_initial=problem.log_final, transition=moves, log_final=problem.log_initial
     )
 
 

@@ -50,6 +50,12 @@ class Problem:
         return jax.tree.leaves(self.observations)[0]
 
     @property
+    def num_moves(self) -> int:
+        """How many weights one step of one sequence has."""
+        own = self.lengths.ndim + 1 if self.varying else 0
+        return sum(math.prod(x.shape[own:]) for x in jax.tree.leaves(self.transition))
+
+    @property
     def num_steps(self) -> int:
         return self.data.shape[self.lengths.ndim]
 
@@ -79,11 +85,20 @@ class Problem:
             self.varying,
         )
 
+    def map_steps(self, function: Any) -> "Problem":
+        """Apply a function to the leaves that have a time axis."""
+        moves = jax.tree.map(function, self.transition) if self.varying else self.transition
+        return replace(
+            self, transition=moves, observations=jax.tree.map(function, self.observations)
+        )
+
     def valid(self) -> Array:
         """`[...]`: false where a length is out of range, or the chain holds NaN or +inf."""
         valid = (self.lengths >= 0) & (self.lengths <= self.num_steps)
-        for weights in jax.tree.leaves((self.log_initial, self.transition, self.log_final)):
-            valid &= (weights < jnp.inf).all()
+        valid &= (self.log_initial < jnp.inf).all() & (self.log_final < jnp.inf).all()
+        for weights in jax.tree.leaves(self.transition):
+            own = self.lengths.ndim if self.varying else 0
+            valid &= (weights < jnp.inf).all(tuple(range(own, weights.ndim)))
         return valid
 
     def flattened(self) -> "Problem":

@@ -4,14 +4,16 @@ Forward, backward and Viterbi are one sweep, run in different semirings and dire
 are `[T, K]` for one sequence; a schedule may append an axis of lanes to each.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxhmm.core.semirings import Semiring
+from jaxhmm.core.semirings import Semiring, with_lanes
 from jaxhmm.core.structures import Structure
 
 
@@ -113,20 +115,46 @@ def _argmax(scores: Array) -> Array:
     return jnp.where(scores == scores.max(), states, len(scores) - 1).min()
 
 
-def traceback(trellis: Trellis, best: Sweep) -> Array:
-    """The best path `[T]`, from a forward sweep in max-plus.
+def _best(scores: Array, memory: None, noise: None) -> tuple[Array, None]:
+    return _argmax(scores), memory
+
+
+def traceback(
+    trellis: Trellis,
+    forward: Sweep,
+    choose: Callable = _best,
+    memory: Any = None,
+    noise: Any = None,
+) -> Array:
+    """A path `[T]`, from a forward sweep; by default the best, from one in max-plus.
 
     The sweep keeps no back-pointers: finding all K at every step costs K², while the one that
-    the path follows costs K here.
+    the path follows costs K here. `choose(scores, memory, the step's noise)` picks among the
+    ways to the following state, and returns its pick with the next `memory`.
     """
     shared, per_step = _moves(trellis, reverse=True)
-    end = _argmax(best.last - best.totals[-1] + trellis.final)
+    # The last step has no state to follow, so its noise is spare.
+    spare = jax.tree.map(lambda x: x[-1], noise)
+    end = choose(forward.last - forward.totals[-1] + trellis.final, memory, spare)
 
-    def step(following: Array, inputs: tuple) -> tuple[Array, Array]:
-        message, total, continues, moves = inputs
-        state = _argmax(message - total + (shared or moves).row(following))
-        state = jnp.where(continues[0], state, end)
-        return state, state
+    def step(following: tuple, inputs: tuple) -> tuple[tuple, Array]:
+        message, total, continues, moves, noise = inputs
+        sources, weights = (shared or moves).row(following[0])
+        if sources is not None:
+            sources = with_lanes(sources, message.ndim)
+            message = jnp.take_along_axis(message, sources, 0, mode="clip")
+        state, memory = choose(
+            message - total + with_lanes(weights, message.ndim), following[1], noise
+        )
+        if sources is not None:
+            state = jnp.take_along_axis(
+                sources.reshape(weights.shape), state[None], 0, mode="clip"
+            )[0]
+        chosen = jax.tree.map(
+            partial(jnp.where, continues.reshape(state.shape)), (state, memory), end
+        )
+        return chosen, chosen[0]
 
-    inputs = best.messages, best.totals, linked(trellis.active, reverse=True), per_step
+    continues = linked(trellis.active, reverse=True)
+    inputs = forward.messages, forward.totals, continues, per_step, noise
     return lax.scan(step, end, inputs, reverse=True, unroll=trellis.unroll)[1]

@@ -69,11 +69,16 @@ class Counts(NamedTuple):
     initial: Array
     """`[..., K]`: starts in each state."""
     transition: Array
-    """`[..., K, K]`: moves from row to column."""
+    """`[..., K, K]`: moves from row to column. For a structure, it is laid out as that is."""
     emission: Array
     """`[..., T, K]`: visits to each state at each step, which is the posterior."""
     final: Array
     """`[..., K]`: ends in each state."""
+
+
+class Pairs(NamedTuple):
+    log_likelihood: Array
+    pairs: Array  # [..., T-1, K, K]
 
 
 class Table(NamedTuple):
@@ -83,4 +88,10 @@ class Table(NamedTuple):
     log_table: Array
 
 
-PER_STEP_FIELDS = frozenset({"states", "probs", "log_table", "emission"})
+def own_steps(field: str, length: int) -> tuple | None:
+    """The index of one sequence's own steps in its row of a field, if that has a time axis."""
+    if field == "states":
+        return ..., slice(length)
+    if field == "pairs":
+        return (slice(max(length - 1, 0)),)
+    return (slice(length),) if field in ("probs", "log_table", "emission") else None

@@ -15,7 +15,10 @@ def path_score(problem: Problem, states: Array) -> Array:
     active, log_emission = problem.active(), problem.observations
     known = jnp.clip(states, 0, problem.num_states - 1)
     steps = jnp.broadcast_to(jnp.arange(problem.num_steps), states.shape)
-    entering = problem.transition.weight(jnp.roll(known, 1, -1), known)
+    weight = type(problem.transition).weight
+    for _ in range(states.ndim * problem.varying):
+        weight = jax.vmap(weight)
+    entering = weight(problem.transition, jnp.roll(known, 1, -1), known)
     terms = (
         jnp.where(steps == 0, problem.log_initial[known], entering)
         + jnp.take_along_axis(log_emission, known[..., None], -1)[..., 0]

@@ -122,6 +122,22 @@ class MaxPlus(_Logarithmic):
 
 
 @final
+class TopPaths(_Logarithmic):
+    """The weights of the few best paths, in descending order along the last axis."""
+
+    def divide(self, weight: Array, total: Array) -> Array:
+        return super().divide(weight, total[..., :1])
+
+    def add(self, terms: Sequence[Array]) -> Array:
+        return lax.top_k(jnp.concatenate(terms, -1), terms[0].shape[-1])[0]
+
+    def _reduce(self, weight: Array, axis: int) -> Array:
+        merged = jnp.moveaxis(weight, axis, -2)
+        merged = merged.reshape(*merged.shape[:-2], -1)
+        return jnp.expand_dims(lax.top_k(merged, weight.shape[-1])[0], axis)
+
+
+@final
 class LogSumExp(_Logarithmic):
     """The weight of all paths, as a logarithm. Its derivatives stay finite at -inf."""
 

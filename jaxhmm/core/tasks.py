@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -75,7 +76,7 @@ def _viterbi(window: Window) -> Answer:
     return answer._replace(steps=states, seams=(*answer.seams, window.seam(states)[:, None]))
 
 
-def _smooth(window: Window, *, count: bool) -> Answer:
+def _smooth(window: Window, *, moves: Literal["none", "summed", "each"]) -> Answer:
     ring, trellis, active = window.ring, window.trellis, window.logs.active
     answer, forward = forward_pass(window)
     backward = sweep(ring, trellis, reverse=True)
@@ -92,11 +93,17 @@ def _smooth(window: Window, *, count: bool) -> Answer:
         spoilt = (window.owned & ~safe).any((0, 1))
         answer = answer._replace(log_weight=jnp.where(spoilt, jnp.nan, answer.log_weight))
 
-    if count:
+    if moves != "none":
         moved = (window.owned & linked(active))[1:]
         source = jnp.where(moved, ring.divide(forward.messages, totals)[:-1], ring.zero)
         target = jnp.where(moved, ring.divide(backward.messages, backward.totals)[1:], ring.zero)
-        answer = answer._replace(sums=trellis.transition.count(ring, source, target))
+        if moves == "summed":
+            return answer._replace(sums=trellis.transition.count(ring, source, target))
+        source, target = (jnp.insert(x, 0, ring.zero, 0) for x in (source, target))
+        usage = jax.vmap(
+            lambda x, *ends: x.usage(ring, *ends), (0 if trellis.varying else None, 0, 0)
+        )
+        return answer._replace(steps=(probs, usage(trellis.transition, source, target)))
     return answer
 
 
@@ -118,8 +125,9 @@ def _table(window: Window, *, emitted: bool) -> Answer:
 
 LIKELIHOOD = Task(_likelihood, looks_ahead=False)
 VITERBI = Task(_viterbi, best_path=True)
-POSTERIOR = Task(partial(_smooth, count=False))
-COUNTS = Task(partial(_smooth, count=True))
+POSTERIOR = Task(partial(_smooth, moves="none"))
+COUNTS = Task(partial(_smooth, moves="summed"))
+PAIRS = Task(partial(_smooth, moves="each"))  # the usage of the move into each step
 TOTALS = replace(COUNTS, pooled=True)
 FORWARD_TABLE = Task(partial(_table, emitted=True), looks_ahead=False)
 PREDICTION_TABLE = Task(partial(_table, emitted=False), looks_ahead=False)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxhmm.core.problem import is_traced
-from jaxhmm.core.results import PER_STEP_FIELDS
+from jaxhmm.core.results import own_steps
 
 
 def _round_up(size: int, coarse_below: int) -> int:
@@ -69,9 +69,9 @@ def unpad(results: list[Any], groups: list[np.ndarray], lengths: np.ndarray) -> 
 
     def join(field: str, *parts: Any) -> Any:
         parts = tuple(xp.asarray(x)[: len(rows)] for x, rows in zip(parts, groups, strict=True))
-        if field not in PER_STEP_FIELDS:
+        if own_steps(field, 0) is None:
             return xp.concatenate(parts)[order]
         rows = [row for part in parts for row in part]
-        return [rows[place][:length] for place, length in zip(order, lengths, strict=True)]
+        return [rows[place][own_steps(field, n)] for place, n in zip(order, lengths, strict=True)]
 
     return type(results[0])(*map(join, results[0]._fields, *results))

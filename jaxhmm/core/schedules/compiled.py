@@ -1,7 +1,6 @@
 """A whole schedule as one compiled program: for traced inputs, accelerators and sharded batches."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Literal
 
@@ -23,11 +22,10 @@ Lift = Callable[[Callable], Callable]
 def solve(task: Task, method: Method, problem: Problem) -> Outcome:
     steps, axes = problem.num_steps, problem.lengths.ndim
     if steps == 0:  # a scan needs something to run on, so give it one step of padding
-        padded = jax.tree.map(
-            lambda x: jnp.pad(x, [(0, int(axis == axes)) for axis in range(x.ndim)]),
-            problem.observations,
+        padded = problem.map_steps(
+            lambda x: jnp.pad(x, [(0, int(i == axes)) for i in range(x.ndim)])
         )
-        outcome = solve(task, "scan", replace(problem, observations=padded))
+        outcome = solve(task, "scan", padded)
         unpadded = jax.tree.map(lambda x: lax.slice_in_dim(x, 0, 0, axis=axes), outcome.steps)
         return outcome._replace(steps=unpadded)
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from jaxhmm.core.problem import Problem
 from jaxhmm.core.schedules.cutting import Plan, Verdict
 from jaxhmm.core.semirings import LogSumExp, MaxPlus, Semiring, SumProduct
+from jaxhmm.core.structures import Dense, Structure
 from jaxhmm.core.tasks import Task
 
 SHORTEST_MARGIN = 96  # steps: enough for a chain that stays put 80% of the time to forget
@@ -20,14 +21,26 @@ class Shape(NamedTuple):
     sequences: int
     steps: int
     states: int
+    moves: int
+    kind: type[Structure] | None  # None if the moves vary in time
 
     @classmethod
     def of(cls, problem: Problem) -> "Shape":
-        return cls(problem.num_sequences, problem.num_steps, problem.num_states)
+        kind = None if problem.varying else type(problem.transition)
+        moves = max(problem.num_moves, problem.num_states)
+        return cls(problem.num_sequences, problem.num_steps, problem.num_states, moves, kind)
+
+    @property
+    def dense(self) -> bool:
+        return self.kind in (Dense, None)
+
+    @property
+    def prefers_lanes(self) -> bool:
+        return self.kind is not None and self.kind.prefers_lanes
 
     @property
     def tiny(self) -> bool:
-        return self.sequences * self.steps * self.states**2 < WORTH_PLANNING
+        return self.sequences * self.steps * self.moves < WORTH_PLANNING
 
 
 class Hints(NamedTuple):
@@ -42,9 +55,13 @@ def _ceil(a: int, b: int) -> int:
     return -(-a // b)
 
 
-def _rings(task: Task, block: int, well_connected: bool | None = None) -> list[Semiring]:
+def _rings(
+    task: Task, shape: Shape, block: int, well_connected: bool | None = None
+) -> list[Semiring]:
     if task.best_path:
         return [MaxPlus(block)]
+    if shape.kind is None:  # exponentials of the moves would cost as much as plain numbers save
+        return [LogSumExp(block)]
     return [SumProduct(block, well_connected), LogSumExp(block)]
 
 
@@ -54,7 +71,7 @@ def _cuts(task: Task, ring: Semiring, shape: Shape, chunk: int) -> list[Plan]:
     cuts = []
     for margin in shortest, 16 * shortest:
         windows = shape.steps // max(chunk, 3 * margin)
-        if shape.states >= 512 and not task.looks_ahead:
+        if shape.dense and shape.states >= 512 and not task.looks_ahead:
             # Reading such a matrix takes longer than multiplying eight vectors by it.
             windows = max(windows, min(shape.steps // margin, 8 // shape.sequences))
         if windows >= 4:
@@ -74,20 +91,25 @@ def _ideal_lanes(task: Task, states: int) -> int:
 def _tiled(task: Task, plan: Plan, shape: Shape, workers: int | None) -> Plan:
     """Share a plan's windows evenly among tiles, and these among the workers."""
     lanes = count = shape.sequences * plan.windows(shape.steps)
+    multiplies = plan.ring.underflows and shape.dense
     if workers:
-        window = (plan.run_in + plan.chunk + plan.run_out) * shape.states
+        window = (plan.run_in + plan.chunk + plan.run_out) * (
+            shape.states if shape.kind else shape.moves
+        )
         most = max(CACHED_TILE // window, _ideal_lanes(task, shape.states) // 2)
         most = min(most, _ideal_lanes(task, shape.states), max(LARGEST_TILE // window, 1))
         tiles = _ceil(count, most)
-        if count * window * (shape.states + 16) > WORTH_SHARING:
+        if count * window * (shape.moves // shape.states + 16) > WORTH_SHARING:
             tiles = _ceil(tiles, workers) * workers
         # A large product's time goes on reading the matrix, so lanes share it for free; and XLA
         # multiplies a lone vector by a transposed matrix thirty times too slowly.
-        fewest = min(max(count, 2), 4) if plan.ring.underflows and shape.states > 64 else 1
+        fewest = min(max(count, 2), 4) if multiplies and shape.states > 64 else 1
         lanes = max(_ceil(count, tiles), fewest)
     # XLA takes seconds to compile a matrix product with only a few dozen columns.
-    enough = 33 if plan.ring.underflows and shape.states > 8 else 8
-    lanes_last = lanes >= enough and shape.states <= (20 if task.best_path else 32)
+    enough = 33 if multiplies and shape.states > 8 else 8
+    lanes_last = lanes >= enough and (
+        shape.prefers_lanes or shape.states <= (20 if task.best_path else 32)
+    )
     if lanes_last and lanes < count:
         lanes = _ceil(lanes, 8) * 8
     # Along the states, XLA does better with the plain reductions of a log-sum-exp.
@@ -101,13 +123,15 @@ def for_cpu(task: Task, shape: Shape, workers: int | None, hints: Hints) -> list
     chunk = _ceil(shape.steps, _ceil((workers or 1) * lanes, shape.sequences))
     chunk = min(chunk, max(CACHED_TILE // (2 * lanes * shape.states), 6 * SHORTEST_MARGIN))
     block = shape.states if task.best_path and shape.states <= 64 else 16
-    rings = _rings(task, block, hints.well_connected)
+    rings = _rings(task, shape, block, hints.well_connected)
     plans = [plan for ring in rings for plan in _ways_to_cut(task, ring, shape, chunk, hints)]
     return [_tiled(task, plan, shape, workers) for plan in plans]
 
 
 def _ways_to_cut(task: Task, ring: Semiring, shape: Shape, chunk: int, hints: Hints) -> list[Plan]:
     cuts, whole = _cuts(task, ring, shape, chunk), Plan(ring, shape.steps)
+    if not shape.dense:  # large ones fill the vector units as they are, and are slow to forget
+        return [*cuts[: shape.prefers_lanes or shape.states <= 32], whole]
     if not cuts or shape.sequences * shape.states**2 > 64:
         # A failed cut must cost little beside the uncut sequence, or else be unlikely.
         dear = (shape.states > 64 or hints.absorbing) if task.best_path else not ring.underflows
@@ -135,7 +159,7 @@ def after_failure(task: Task, failed: Plan, verdict: Verdict, remaining: list[Pl
 
 def in_parallel(task: Task, shape: Shape) -> Plan:
     """Transfer matrices of transfer matrices, so that depth grows as log T for any chain."""
-    ring = _rings(task, 32)[-1]
+    ring = _rings(task, shape, 32)[-1]
     # Windows of at least K steps keep the matrices no larger than the emissions.
     chunk = max(min(32, math.isqrt(shape.steps)), shape.states, 2)
     windows = _ceil(shape.steps, chunk)
@@ -149,9 +173,9 @@ def for_accelerator(task: Task, shape: Shape) -> list[Plan]:
     spare_arithmetic = shape.sequences * shape.states**3 <= 1 << 22
     if few_states and shape.steps > 64 and (spare_arithmetic or shape.steps > 2048):
         return [in_parallel(task, shape)]
-    chunk = _ceil(shape.steps, _ceil((1 << 26) // shape.states**2 + 1, shape.sequences))
+    chunk = _ceil(shape.steps, _ceil((1 << 26) // shape.moves + 1, shape.sequences))
     plans = []
-    for ring in _rings(task, 32 if few_states else 0):
+    for ring in _rings(task, shape, 32 if few_states else 0):
         plans += [*_cuts(task, ring, shape, chunk), Plan(ring, shape.steps)]
     # Unrolling saves launches, but is not worth its compile time in a fallback.
     unroll = 8 if shape.states <= 8 else 4

@@ -41,8 +41,8 @@ def solve(task: Task, problem: Problem) -> Outcome:
 
 
 def _hints(problem: Problem) -> plans.Hints:
-    if not isinstance(problem.transition, Dense):
-        return plans.Hints()
+    if problem.varying or not isinstance(problem.transition, Dense):
+        return plans.Hints(well_connected=False)
     matrix = np.asarray(problem.transition.matrix)
     return plans.Hints(
         well_connected=bool(matrix.min() >= math.log(least_move(problem.log_initial))),

@@ -17,7 +17,7 @@ def solve_windows(task: Task, plan: Plan, problem: Problem, edges: Edges | None 
     count = problem.num_sequences * plan.windows(problem.num_steps)
     lanes = plan.lanes or count
     if task.pooled:  # each lane counts its own moves, so take a bounded number of lanes
-        lanes = min(lanes, max(plans.LARGEST_TILE // problem.num_states**2, 2))
+        lanes = min(lanes, max(plans.LARGEST_TILE // problem.num_moves, 2))
     if lanes == count:
         return solve_tile(task, plan, problem, None, edges)
     ids = jnp.arange(-(-count // lanes) * lanes).reshape(-1, lanes)
