@@ -51,7 +51,7 @@ def viterbi(label: str, moves: transitions.Sparse, steps: int, rng: np.random.Ge
 
         dense = map(jax.device_put, (np.exp(initial), np.exp(matrix), emission))
         calls["dynamax"] = partial(jax.jit(hmm_posterior_mode), *dense)
-        calls["dynamax"]()
+        judging.timed(calls["dynamax"])
     seconds = judging.race(calls)
     ours, theirs = seconds["ours"], seconds.get("librosa", np.nan)
     print(
@@ -106,7 +106,8 @@ def crf(shape: tuple[int, int, int], rng: np.random.Generator) -> None:
         calls[name] = lambda call=calls[name]: jax.block_until_ready(call())
     s = judging.race(calls)
     print(
-        f"| {' x '.join(map(str, shape))} | {s['loss'] * 1e3:.1f} | {s['their loss'] / s['loss']:.1f} "
+        f"| {' x '.join(map(str, shape))} | {s['loss'] * 1e3:.1f} "
+        f"| {s['their loss'] / s['loss']:.1f} "
         f"| {s['their loss'] / s['eager loss']:.1f} | {s['paths'] * 1e3:.1f} "
         f"| {s['their paths'] / s['paths']:.1f} |",
         flush=True,
@@ -122,9 +123,7 @@ def main() -> None:
     print(f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores; jax {version('jax')}")
     if "viterbi" in options.parts:
         print(f"\nlibrosa {version('librosa')}, dynamax {version('dynamax')}\n")
-        print(
-            "| shape | states | moves | steps | ms | librosa | less its setup | dynamax | first call, s |"
-        )
+        print("| shape | states | moves | steps | ms | librosa | less setup | dynamax | first, s |")
         print("|---|--:|--:|--:|--:|--:|--:|--:|--:|")
         size, reach = rng.integers((500, 3), (2000, 100))
         viterbi("banded", transitions.local(1400, 25), 2000, rng)

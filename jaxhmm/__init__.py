@@ -27,11 +27,13 @@ from jaxhmm.fitting.result import Comparison, Fit
 from jaxhmm.fitting.search import compare_states, fit
 from jaxhmm.fitting.space import trainable
 from jaxhmm.fitting.steps import e_step, m_step
+from jaxhmm.labels import InOrder
 from jaxhmm.markov.chain import MarkovChain
 from jaxhmm.markov.classifier import MarkovClassifier
 from jaxhmm.markov.smoothing import KneserNey
-from jaxhmm.model import HMM, Sample
+from jaxhmm.model import HMM
 from jaxhmm.paths import Segment
+from jaxhmm.sampling import Sample
 
 __all__ = [
     "HMM",
@@ -40,6 +42,7 @@ __all__ = [
     "Counts",
     "Fit",
     "Forward",
+    "InOrder",
     "KneserNey",
     "MarkovChain",
     "MarkovClassifier",

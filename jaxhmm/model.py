@@ -2,38 +2,35 @@
 
 import operator
 from collections.abc import Callable, Hashable, Iterable
-from functools import partial
-from typing import Any, NamedTuple, final
+from typing import Any, final
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from numpy.typing import ArrayLike
 
-from jaxhmm import paths, runner
+from jaxhmm import labels as known_states
+from jaxhmm import paths, runner, sampling
 from jaxhmm.core import checks, operations
+from jaxhmm.core.decoders import Best, Sampled
 from jaxhmm.core.results import Backward, Counts, Forward, Path, Posterior
 from jaxhmm.core.schedules import Method
-from jaxhmm.core.semirings import with_lanes
-from jaxhmm.core.structures import Dense
 from jaxhmm.data import parameters, sequences
 from jaxhmm.emissions import Emission
+from jaxhmm.labels import InOrder
 from jaxhmm.module import Module, static
+from jaxhmm.sampling import Sample
+from jaxhmm.transitions import reading
+from jaxhmm.transitions.dynamics import Chain, Driven, Dynamics
+from jaxhmm.view import View
 
-
-class Sample(NamedTuple):
-    """A sequence drawn from a model."""
-
-    states: Array
-    """`[T]`; -1 once the sequence has ended."""
-    observations: Array
-    """`[T, *event_shape]`; -1 or NaN once the sequence has ended."""
-
-    @property
-    def length(self) -> Array:
-        """The number of steps before the sequence ended."""
-        return (self.states >= 0).sum(-1)
+_ALIGNED = (
+    operations.viterbi,
+    operations.log_likelihood,
+    operations.posterior,
+    operations.path_entropy,
+)
 
 
 @final
@@ -42,7 +39,7 @@ class HMM(Module):
 
     Args:
         initial: `[K]` probabilities of starting in each state.
-        transition: `[K, K]` probabilities of moving from row to column.
+        transition: `[K, K]` probabilities of moving from row to column, or one of `transitions`.
         emission: how each state produces observations.
         states: K names; by default 0 to K-1.
         final: `[K]` probabilities of ending in each state. Each then sums to 1 with its row.
@@ -50,6 +47,7 @@ class HMM(Module):
     Every method takes `data` as a string, an array `[..., T, *event_shape]` with optional
     `lengths`, a pandas object, or a list of sequences of any lengths. None and NaN are missing.
     A regression also takes `inputs`, laid out as the data is, with P numbers at each step.
+    `labels` says what is known of the states: some of them, a mask of those allowed, or `InOrder`.
 
     >>> from jaxhmm import emissions
     >>> coins = emissions.Categorical([[0.5, 0.5], [0.9, 0.1]], symbols="HT")
@@ -63,13 +61,14 @@ class HMM(Module):
     initial_logits: Array
     transition_logits: Array
     final_logits: Array | None
+    dynamics: Dynamics
     emission: Emission
     states: tuple[Hashable, ...] = static()
 
     def __init__(
         self,
         initial: ArrayLike,
-        transition: ArrayLike,
+        transition: Any,
         emission: Emission,
         *,
         states: Iterable[Hashable] | None = None,
@@ -81,22 +80,15 @@ class HMM(Module):
                 "such as emissions.Categorical(probs)."
             )
         size = emission.num_states
-
-        def read(name: str, value: ArrayLike, *shape: int) -> Any:
-            probs = parameters.probabilities(name, value)
-            checks.expect_shape(name, probs, shape, f"the emission has {size} states.")
-            return probs
-
-        start = parameters.log_rows("initial", read("initial", initial, size))
-        rows, name = read("transition", transition, size, size), "transition"
-        if final is not None:
-            ends, name = read("final", final, size), "final and transition"
-            rows = parameters.namespace(rows, ends).column_stack([rows, ends])
-        rows = parameters.log_rows(name, rows)
+        start = parameters.probabilities("initial", initial)
+        checks.expect_shape("initial", start, (size,), f"the emission has {size} states.")
+        start = parameters.log_rows("initial", start)
+        dynamics, moves, ends = reading.read(transition, final, size, emission.state_memory)
         self._assign(
             initial_logits=parameters.leaf("initial", start),
-            transition_logits=parameters.leaf("transition", rows[:, :size]),
-            final_logits=None if final is None else parameters.leaf("final", rows[:, size]),
+            transition_logits=parameters.leaf("transition", moves),
+            final_logits=None if final is None else parameters.leaf("final", ends),
+            dynamics=dynamics,
             emission=emission,
             states=parameters.distinct(
                 "states", range(size) if states is None else states, size, "states"
@@ -109,63 +101,172 @@ class HMM(Module):
 
     @property
     def initial(self) -> Array:
-        return jnp.exp(self._chain()[0])
+        return jnp.exp(_log_probs(self)[0])
 
     @property
     def transition(self) -> Array:
-        return jnp.exp(self._chain()[1].matrix)
+        """As it was given: for a list of edges, one probability for each."""
+        return self.dynamics.natural(jnp.exp(_log_probs(self)[1]))
 
     @property
     def final(self) -> Array | None:
-        return None if self.final_logits is None else jnp.exp(self._chain()[2])
+        if self.final_logits is None:
+            return None
+        return jnp.exp(_log_probs(self)[2]).reshape((self.num_states,) * self.dynamics.order)
 
     def viterbi(
-        self, data: Any, lengths: Any = None, *, inputs: Any = None, method: Method = "auto"
+        self,
+        data: Any,
+        lengths: Any = None,
+        *,
+        inputs: Any = None,
+        labels: Any = None,
+        method: Method = "auto",
     ) -> Path:
         """The most probable path: `.states` and `.log_prob`."""
-        return self._run(operations.viterbi, data, lengths, inputs, method)
+        return self._run(operations.viterbi, method, data, lengths, inputs, labels)
 
     def log_likelihood(
-        self, data: Any, lengths: Any = None, *, inputs: Any = None, method: Method = "auto"
+        self,
+        data: Any,
+        lengths: Any = None,
+        *,
+        inputs: Any = None,
+        labels: Any = None,
+        method: Method = "auto",
     ) -> Array:
         """log P(x), for each sequence."""
-        return self._run(operations.log_likelihood, data, lengths, inputs, method).log_weight
+        return self._run(
+            operations.log_likelihood, method, data, lengths, inputs, labels
+        ).log_weight
 
     def posterior(
-        self, data: Any, lengths: Any = None, *, inputs: Any = None, method: Method = "auto"
+        self,
+        data: Any,
+        lengths: Any = None,
+        *,
+        inputs: Any = None,
+        labels: Any = None,
+        method: Method = "auto",
     ) -> Posterior:
         """Each step's state given the whole sequence: `.probs`, `.states`, `.log_likelihood`."""
-        return self._run(operations.posterior, data, lengths, inputs, method)
+        return self._run(operations.posterior, method, data, lengths, inputs, labels)
 
     def forward(
-        self, data: Any, lengths: Any = None, *, inputs: Any = None, method: Method = "auto"
+        self,
+        data: Any,
+        lengths: Any = None,
+        *,
+        inputs: Any = None,
+        labels: Any = None,
+        method: Method = "auto",
     ) -> Forward:
         """The forward pass: `.probs` (filtered), `.log_table` and `.log_likelihood`."""
-        return self._run(operations.forward, data, lengths, inputs, method)
+        return self._run(operations.forward, method, data, lengths, inputs, labels)
 
     def backward(
-        self, data: Any, lengths: Any = None, *, inputs: Any = None, method: Method = "auto"
+        self,
+        data: Any,
+        lengths: Any = None,
+        *,
+        inputs: Any = None,
+        labels: Any = None,
+        method: Method = "auto",
     ) -> Backward:
         """The backward pass: `.log_table` and `.log_likelihood`."""
-        return self._run(operations.backward, data, lengths, inputs, method)
+        if self.dynamics.num_expanded != self.num_states:
+            raise ValueError(
+                "What follows depends on more than the state, so it has no such table."
+            )
+        return self._run(operations.backward, method, data, lengths, inputs, labels)
 
     def viterbi_table(
-        self, data: Any, lengths: Any = None, *, inputs: Any = None, method: Method = "auto"
+        self,
+        data: Any,
+        lengths: Any = None,
+        *,
+        inputs: Any = None,
+        labels: Any = None,
+        method: Method = "auto",
     ) -> Array:
         """The log-probability of the best path to each step and state."""
-        return self._run(operations.viterbi_table, data, lengths, inputs, method).log_table
+        return self._run(operations.viterbi_table, method, data, lengths, inputs, labels).log_table
 
     def expected_counts(
-        self, data: Any, lengths: Any = None, *, inputs: Any = None, method: Method = "auto"
+        self,
+        data: Any,
+        lengths: Any = None,
+        *,
+        inputs: Any = None,
+        labels: Any = None,
+        method: Method = "auto",
     ) -> Counts:
         """Expected starts, moves, visits and ends, for each sequence."""
-        return self._run(operations.expected_counts, data, lengths, inputs, method)
+        return self._run(operations.expected_counts, method, data, lengths, inputs, labels)
+
+    def pair_posteriors(
+        self,
+        data: Any,
+        lengths: Any = None,
+        *,
+        inputs: Any = None,
+        labels: Any = None,
+        method: Method = "auto",
+    ) -> Array:
+        """`[..., T-1, K, K]`: P(state t = i, state t+1 = j | x)."""
+        return self._run(operations.pair_posteriors, method, data, lengths, inputs, labels).pairs
+
+    def path_entropy(
+        self,
+        data: Any,
+        lengths: Any = None,
+        *,
+        inputs: Any = None,
+        labels: Any = None,
+        method: Method = "auto",
+    ) -> Array:
+        """The entropy of the posterior over paths, in nats."""
+        return self._run(operations.path_entropy, method, data, lengths, inputs, labels).log_weight
+
+    def top_paths(
+        self, data: Any, lengths: Any = None, *, k: int = 5, inputs: Any = None, labels: Any = None
+    ) -> Path:
+        """The `k` most probable paths: `.states` `[..., k, T]` and `.log_prob` `[..., k]`."""
+        return self._run(Best(checks.positive_count("k", k)), "auto", data, lengths, inputs, labels)
+
+    def sample_paths(
+        self,
+        key: Array,
+        data: Any,
+        lengths: Any = None,
+        *,
+        num_samples: int = 1,
+        inputs: Any = None,
+        labels: Any = None,
+        method: Method = "auto",
+    ) -> Array:
+        """Independent draws `[..., num_samples, T]` from the posterior over paths."""
+        operation = Sampled(checks.positive_count("num_samples", num_samples))
+        return self._run(operation, method, data, lengths, inputs, labels, key=key).states
 
     def path_log_prob(
         self, data: Any, lengths: Any = None, *, states: Any, inputs: Any = None
     ) -> Array:
         """log P(x, path), for a path of state indices or of state names."""
-        return self._run(operations.path_log_prob, data, lengths, inputs, "auto", states).log_weight
+        model = ready(self)._for_core()
+        view = model[1]
+        read = sequences.read(data, lengths, view, inputs)
+        path, labels = paths.read(states, read, self.states), known_states.read(None, read, ())
+        if not view.is_expanded:
+            return runner.run(
+                operations.path_log_prob, "auto", model, read, labels, path
+            ).log_weight
+        # One expanded path has these labels. None has the label K, which stands for state -1.
+        labels = [
+            x + (x == -1) * (self.num_states + 1)
+            for x in (path if isinstance(read, list) else [path])
+        ]
+        return runner.run(operations.log_likelihood, "auto", model, read, labels).log_weight
 
     def names(self, path: Any) -> list:
         """The name of each step's state, or None for state -1; nested lists for a batch.
@@ -182,23 +283,46 @@ class HMM(Module):
         """Draw `length` steps. A model with `final` probabilities may end sooner."""
         if operator.index(length) < 0:
             raise ValueError(f"length is {length}, but cannot be negative.")
-        length, width = operator.index(length), self.emission.num_inputs
-        sequences.expect_inputs(inputs, width)
-        if not width:
-            return _sample(self, key, length)
-        inputs = sequences.read_inputs("inputs", inputs, np.array(length), length, width)
-        return _sample(self, key, length, inputs)
+        length, (chain, view, _) = operator.index(length), ready(self)._for_core()
+        sequences.expect_inputs(inputs, view.num_inputs)
+        if view.num_inputs:
+            inputs = sequences.read_inputs(
+                "inputs", inputs, np.array(length), length, view.num_inputs
+            )
+        return sampling.draw(length, self.final_logits is not None, chain, view, key, inputs)
 
-    def _chain(self) -> tuple[Array, Dense, Array]:
-        return _normalised(self.initial_logits, self.transition_logits, self.final_logits)
+    def _chain(self) -> Chain:
+        return _chain(self._with(emission=None))
+
+    def _view(self) -> View:
+        dynamics = self.dynamics
+        tilt = (
+            (_log_probs(self)[1], dynamics.coefficients) if isinstance(dynamics, Driven) else None
+        )
+        return View(self.emission, tilt, dynamics.num_expanded, dynamics.ages)
+
+    def _for_core(self) -> tuple[Chain, View, Dynamics]:
+        return self._chain(), self._view(), self.dynamics
 
     def _run(
-        self, operation: Callable, data: Any, lengths: Any, inputs: Any, method: Method, *path: Any
+        self,
+        operation: Callable,
+        method: Method,
+        data: Any,
+        lengths: Any,
+        inputs: Any,
+        labels: Any,
+        key: Array | None = None,
     ) -> Any:
-        model = ready(self)
-        read = sequences.read(data, lengths, model.emission, inputs)
-        indices = (paths.read(states, read, self.states) for states in path)
-        return runner.run(operation, method, model._chain(), model.emission, read, *indices)
+        model = ready(self)._for_core()
+        known_states.check_order(labels, model[1].is_expanded)
+        if isinstance(labels, InOrder) and operation not in _ALIGNED:
+            raise ValueError(
+                "InOrder goes with viterbi, log_likelihood, posterior and path_entropy."
+            )
+        read = sequences.read(data, lengths, model[1], inputs)
+        labels = known_states.read(labels, read, self.states)
+        return runner.run(operation, method, model, read, labels, key=key)
 
 
 def ready(model: HMM) -> HMM:
@@ -218,33 +342,12 @@ def _in_current_precision(leaf: Any) -> Any:
 
 
 @jax.jit
-def _normalised(initial: Array, moves: Array, final: Array | None) -> tuple[Array, Dense, Array]:
-    initial = parameters.log_softmax(initial)
-    if final is None:
-        return initial, Dense(parameters.log_softmax(moves)), jnp.zeros_like(initial)
-    rows = parameters.log_softmax(jnp.column_stack([moves, final]))
-    return initial, Dense(rows[:, :-1]), rows[:, -1]
+def _log_probs(model: HMM) -> tuple[Array, Array, Any]:
+    rows = model.dynamics.join(model.transition_logits, model.final_logits)
+    rows = parameters.log_softmax(rows, model.dynamics.owners(rows))
+    return parameters.log_softmax(model.initial_logits), *model.dynamics.split(rows)
 
 
-@partial(jax.jit, static_argnums=2)
-def _sample(model: HMM, key: Array, length: int, *inputs: Array) -> Sample:
-    log_initial, moves, log_final = model._chain()
-    size, (path_key, emission_key) = model.num_states, jax.random.split(key)
-    if model.final_logits is None:
-        log_final = jnp.full_like(log_final, -jnp.inf)
-
-    # The end is one more outcome, numbered `size`. Adding Gumbel noise makes an argmax a draw.
-    def step(log_probs: Array, noise: Array) -> tuple[Array, Array]:
-        drawn = jnp.argmax(log_probs + noise)
-        state = jnp.minimum(drawn, size - 1)
-        return jnp.append(moves.row(state)[1], log_final[state]), drawn
-
-    noise = jax.random.gumbel(path_key, (length, size + 1), log_initial.dtype)
-    _, drawn = lax.scan(step, jnp.append(log_initial, -jnp.inf), noise)
-    ended = lax.cummax(drawn) == size
-    observations = model.emission.sample(emission_key, jnp.where(ended, 0, drawn), *inputs)
-    blank = jnp.nan if jnp.issubdtype(observations.dtype, jnp.floating) else -1
-    return Sample(
-        jnp.where(ended, -1, drawn).astype(jnp.int32),
-        jnp.where(with_lanes(ended, observations.ndim), blank, observations),
-    )
+@jax.jit
+def _chain(model: HMM) -> Chain:
+    return model.dynamics.chain(*_log_probs(model))

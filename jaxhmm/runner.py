@@ -8,23 +8,22 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
+from jaxhmm import labels as known_states
 from jaxhmm.core import checks, operations
+from jaxhmm.core.alignment import Aligned
 from jaxhmm.core.problem import Problem, is_traced, placed
 from jaxhmm.core.schedules import Method
-from jaxhmm.core.structures import Structure
 from jaxhmm.data import ragged
 from jaxhmm.data.sequences import Sequences
 from jaxhmm.emissions import Emission
-
-Chain = tuple[Array, Structure, Array]
-
-
-def from_encoded(emission: Emission, x: Any, kept: Array | None = None) -> Array:
-    return emission.log_density(x if kept is None else emission.blanked(x, kept))
+from jaxhmm.labels import InOrder
+from jaxhmm.reporting import report
+from jaxhmm.transitions.dynamics import Chain, Dynamics
+from jaxhmm.view import Steps, View
 
 
-def _from_given(emission: Emission, x: Array, kept: Array | None = None) -> Array:
-    return from_encoded(emission, emission.encode(x), kept)
+def _scored_as_given(view: View, steps: Steps, kept: Array | None = None) -> Array:
+    return view.scored(steps._replace(observations=view.encode(steps.observations)), kept)
 
 
 def observed(emission: Emission, values: Any, inputs: Any) -> Any:
@@ -36,29 +35,34 @@ def observed(emission: Emission, values: Any, inputs: Any) -> Any:
 def run(
     operation: Callable,
     method: Method,
-    chain: Chain,
-    emission: Emission,
+    model: tuple[Chain, View, Dynamics],
     data: Sequences | list[Sequences],
+    labels: list,
     *paths: Any,
+    key: Array | None = None,
 ) -> Any:
     """`paths` are the operation's further arguments, each laid out as the data is."""
+    chain, view, dynamics = model
     items = data if isinstance(data, list) else [data]
 
-    def solve(lengths: Any, values: Any, inputs: Any, *paths: Any) -> Any:
-        if isinstance(values, jax.Array) and not (emission.num_inputs or emission.num_lags):
-            emit = Partial(_from_given, emission)  # so that it is encoded a tile at a time
+    def solve(lengths: Any, values: Any, inputs: Any, labels: Any, *paths: Any) -> Any:
+        if isinstance(values, jax.Array) and not (view.num_inputs or view.num_lags):
+            emit = Partial(_scored_as_given, view)  # so that it is encoded a tile at a time
         else:
-            emit, values = Partial(from_encoded, emission), observed(emission, values, inputs)
-        problem = Problem(*chain, placed(values), lengths, emit)
-        result = operations.run(operation, problem, method, *paths)
+            emit, values = Partial(View.scored, view), observed(view, values, inputs)
+        applied, labels = operation, known_states.batched(labels)
+        if isinstance(labels, InOrder):
+            applied, paths, labels = Aligned(operation), (labels.states,), None
+        problem = Problem(*chain, placed(Steps(values, labels)), lengths, emit)
+        result = operations.run(applied, problem, method, *paths, key=key)
         if operations.failed(result):
-            check_observations(emission, items)
+            check_observations(view, items)
             raise ValueError("The model holds NaN or infinite parameters.")
-        return result
+        return report(dynamics, view, result)
 
     def solve_ragged(*paths: list) -> Any:
         lengths = np.array([item.steps for item in items])
-        fields = [item.values for item in items], [item.inputs for item in items], *paths
+        fields = [item.values for item in items], [item.inputs for item in items], labels, *paths
         groups, results = ragged.buckets(lengths), []
         for rows in groups:
             shape = ragged.round_shape(lengths[rows])
@@ -68,13 +72,13 @@ def run(
 
     if isinstance(data, list):
         result = solve_ragged(*paths)
-    elif _is_plain_sequence(data) and not is_traced((chain, emission, paths)):
+    elif _is_plain_sequence(data) and not is_traced((model, labels, paths, key)):
         batch = solve_ragged(*([np.asarray(path)] for path in paths))
         result = jax.device_put(type(batch)(*(field[0] for field in batch)))
     else:
-        result = solve(data.lengths, data.values, data.inputs, *paths)
+        result = solve(data.lengths, data.values, data.inputs, labels[0], *paths)
     if is_traced(result):  # it cannot show a fault in the data
-        check_observations(emission, [item for item in items if not is_traced(item)])
+        check_observations(view, [item for item in items if not is_traced(item)])
     return result
 
 

@@ -136,21 +136,21 @@ def test_a_state_that_gets_no_data():
     assert_array_equal(result.model.emission.means[2], start.emission.means[2])
     assert_array_equal(result.model.emission.covariances[2], start.emission.covariances[2])
     assert_allclose(result.model.transition[2], STICKY[2], rtol=1e-6)
-    assert result.notes == ("State 2 got no data, so its parameters were not learned.",)
+    assert result.notes == ("These states got no data, so their parameters were not learned: [2].",)
 
 
 def test_a_state_that_occurs_only_at_the_end():
     result = jaxhmm.fit_em(guess(means=(1, 4, 1000)), np.r_[BLOCKS[:199], [[1000, 1001]]])
     assert_allclose(result.model.transition[2], STICKY[2], rtol=1e-6)
     assert_allclose(result.model.transition.sum(1), 1, rtol=1e-6)
-    assert "No move starts from state 2" in result.notes[0]
+    assert "rows were not learned: [2]" in result.notes[0]
 
 
 def test_only_sequences_of_one_step():
     result = jaxhmm.fit_em(guess(), BLOCKS[:, None])
     assert_allclose(result.model.transition, STICKY, rtol=1e-6)
     assert_allclose(result.model.emission.means, MEANS, atol=0.05)
-    assert len(result.notes) == 3
+    assert "rows were not learned: [0, 1, 2]" in result.notes[0]
 
 
 @pytest.mark.parametrize(

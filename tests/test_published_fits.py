@@ -1,5 +1,7 @@
 """Default fits of public data reach the known maxima, from nearly every seed."""
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import oracles
 import pandas as pd
@@ -9,8 +11,18 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import jaxhmm
-from jaxhmm import HMM
-from jaxhmm.emissions import Categorical, Gaussian, Poisson
+from jaxhmm import HMM, transitions
+from jaxhmm.emissions import (
+    Categorical,
+    Custom,
+    Gamma,
+    Gaussian,
+    Independent,
+    Poisson,
+    Recent,
+    VonMises,
+    ZeroInflated,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -78,6 +90,66 @@ def test_lambda_phage(public_data):
     start = HMM([0.5, 0.5], [[0.999, 0.001], [0.001, 0.999]], bases)
     assert_allclose(jaxhmm.fit_em(start, genome).log_likelihood, -66678.0713, rtol=0, atol=0.01)
     assert successes(lambda fit: fit.log_likelihood > -66678.0813, genome, 2, Categorical) >= 19
+
+
+def switching_mean(params, x, past):
+    """Deviations from the states' means follow an AR(4). The states come oldest first."""
+    means = params["means"][np.indices((2,) * 5).reshape(5, -1)[::-1]]
+    predicted = means[0] + params["lags"] @ (past[:, None] - means[1:])
+    return jax.scipy.stats.norm.logpdf(x, predicted, jnp.exp(params["log_sd"]))
+
+
+def hamilton_emission():
+    params = {"means": np.zeros(2), "lags": np.zeros(4), "log_sd": 0.0}
+    return Recent(Custom(switching_mean, params, lags=4), memory=5)
+
+
+def logit():
+    return transitions.Logit(np.full((2, 2), 0.5), np.zeros((2, 2, 1)))
+
+
+def test_hamilton(public_data):
+    """Hamilton 1989, as in statsmodels' tests."""
+    growth = pd.read_csv(public_data / "hamilton_gnp/gnp.csv")["rgnp"]
+    result = jaxhmm.fit(growth, 2, hamilton_emission(), stationary=True)
+    params = result.model.emission.base.params
+    low, high = np.argsort(params["means"])
+    assert_allclose(result.log_likelihood, -181.26339, atol=1e-3)
+    assert_allclose(result.model.transition[[low, high], low], [0.754673, 0.095915], atol=2e-3)
+    assert_allclose(np.sort(params["means"]), [-0.358811, 1.163516], atol=2e-3)
+    assert_allclose(params["lags"], [0.013486, -0.057521, -0.246983, -0.212923], atol=2e-3)
+    assert_allclose(params["log_sd"], -0.262658, atol=2e-3)
+
+
+def test_filardo(public_data):
+    """As in statsmodels' tests, but with a free start."""
+    table = pd.read_csv(public_data / "filardo/filardo.csv")
+    given = {"transition": logit(), "inputs": table["dmdlleading"][:-1]}
+    result = jaxhmm.fit(table["dlip"][1:], 2, hamilton_emission(), **given)
+    assert result.log_likelihood > -586.5718
+
+
+def test_speed_with_a_covariate(public_data):
+    """Dutilh and others 2011, as in depmixS4, where the covariate drives the move out of a step."""
+    table = pd.read_csv(public_data / "speed/speed.csv")
+    pay = ((table["Pacc"] - table["Pacc"].mean()) / table["Pacc"].std()).shift(fill_value=0)
+    result = jaxhmm.fit(table["rt"], 2, transition=logit(), inputs=pay)
+    assert_allclose(result.log_likelihood, -44.19948, atol=2e-3)
+
+    series = [rows for _, rows in table.groupby("series")]
+    family = Independent.family({"rt": Gaussian, "corr": Categorical})
+    pay = [rows["Pacc"].shift(fill_value=0) for rows in series]
+    result = jaxhmm.fit(series, 2, family, transition=logit(), inputs=pay)
+    assert_allclose(result.log_likelihood, -248.972219, atol=2e-3)
+
+
+def test_elk(public_data):
+    """Morales and others 2004, with moveHMM's model. The covariate is left in metres."""
+    tracks = [rows for _, rows in pd.read_csv(public_data / "elk/elk.csv").groupby("ID")]
+    family = Independent.family({"step_km": ZeroInflated.family(Gamma), "angle": VonMises})
+    water = [track["dist_water"] for track in tracks]
+    result = jaxhmm.fit(tracks, 2, family, transition=logit(), inputs=water)
+    assert_allclose(result.log_likelihood, -1884.7466, atol=5e-3)
 
 
 def test_tagging(public_data):

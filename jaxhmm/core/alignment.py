@@ -6,7 +6,7 @@ weight then follows from its target, and rides with the emissions, so a batch sh
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -14,10 +14,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxhmm.core.problem import Problem
+from jaxhmm.core.derivatives import solve
+from jaxhmm.core.problem import Outcome, Problem
 from jaxhmm.core.results import Path, Posterior
 from jaxhmm.core.schedules import Method
+from jaxhmm.core.schedules.pooling import Totals
 from jaxhmm.core.structures import Banded, Graph
+from jaxhmm.core.tasks import LIKELIHOOD
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,26 @@ def along(problem: Problem, order: Array) -> Problem:
     graph, zeros = _graph(places), jnp.zeros(2 * places, emitted.dtype)
     chain = Banded(jnp.zeros(len(graph), emitted.dtype), graph)
     return Problem(zeros.at[1:].set(-jnp.inf), chain, zeros, emitted, lengths)
+
+
+@partial(jax.jit, static_argnums=0)
+def pooled(method: Method, problem: Problem, order: Array) -> Outcome:
+    """As `schedules.pool`, on the paths that follow `order`. Counts are gradients."""
+    assert problem.pool is not None
+    (weights, tally), emitted = problem.pool, problem.emitted()
+
+    def total(initial: Array, moves: Any, final: Array, emission: Array) -> tuple[Array, Array]:
+        aligned = along(Problem(initial, moves, final, emission, problem.lengths), order)
+        scores = solve(LIKELIHOOD, method, aligned).log_weight
+        return (weights * jnp.where(weights > 0, scores, 0)).sum(), scores
+
+    chain = problem.log_initial, problem.transition, problem.log_final
+    (starts, moves, ends, probs), scores = jax.grad(total, range(4), has_aux=True)(
+        *chain, emitted.observations
+    )
+    steps = problem.observations, probs, problem.active() & (weights > 0)[:, None]
+    own = tally(*jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), steps))
+    return Outcome(scores, (), (), Totals(starts, moves, ends, own))
 
 
 @jax.jit

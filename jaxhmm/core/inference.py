@@ -258,7 +258,7 @@ def align(
     states: ArrayLike,
     method: Method = "auto",
 ) -> Path:
-    """The best path that passes through `states` `[..., N]` in turn, staying a step or more in each.
+    """The best path through `states` `[..., N]` in turn, staying a step or more in each.
 
     In a batch, -1 fills up the shorter rows of `states`.
     """

@@ -61,12 +61,34 @@ def log_odds(name: str, value: Any) -> Any:
     return log(probs) - log(1 - probs)
 
 
-def log_rows(name: str, probs: Any) -> Any:
-    """The logs of distributions that lie along the last axis, each normalised."""
-    xp, sums = namespace(probs), probs.sum(-1)
+def row_sums(values: Any, owners: np.ndarray | None) -> Any:
+    """Rows lie along the last axis, unless `owners` gives the row of each entry."""
+    if owners is None:
+        return values.sum(-1)
+    if isinstance(values, np.ndarray):
+        return np.bincount(owners, values)
+    return jax.ops.segment_sum(values, owners, int(owners.max()) + 1)
+
+
+def _for_entries(of_rows: Any, owners: np.ndarray | None) -> Any:
+    return of_rows[..., None] if owners is None else of_rows[owners]
+
+
+def log_row_sums(logs: Array, owners: np.ndarray | None) -> Array:
+    """For each entry, the log of its row's total."""
+    if owners is None:
+        return LogSumExp().sum(logs, -1)
+    peaks = jax.ops.segment_max(jax.lax.stop_gradient(logs), owners, int(owners.max()) + 1)[owners]
+    peaks = jnp.where(peaks == -jnp.inf, 0, peaks)
+    return peaks + log(row_sums(jnp.exp(logs - peaks), owners))[owners]
+
+
+def log_rows(name: str, probs: Any, owners: np.ndarray | None = None) -> Any:
+    """The logs of distributions, each normalised."""
+    sums = row_sums(probs, owners)
     advice = f"it must be within {ROW_SUM_TOLERANCE} of 1. Divide each distribution by its sum."
     sums = require(f"the sum of {name}", sums, abs(sums - 1) <= ROW_SUM_TOLERANCE + 1e-6, advice)
-    return log(probs) - xp.log(sums)[..., None]
+    return log(probs) - _for_entries(log(sums), owners)
 
 
 def table(name: str, value: Any, columns: str) -> Array:
@@ -77,15 +99,17 @@ def table(name: str, value: Any, columns: str) -> Array:
     return leaf(name, log_rows(name, probs))
 
 
-def log_softmax(logits: Array) -> Array:
-    """Normalise along the last axis; unlike JAX's, its derivatives are finite at -inf."""
-    return logits - LogSumExp().sum(logits, -1)
+def log_softmax(logits: Array, owners: np.ndarray | None = None) -> Array:
+    """Normalise each row; unlike JAX's, its derivatives are finite at -inf."""
+    return logits - log_row_sums(logits, owners)
 
 
-def log_shares(counts: Array, free: Array, otherwise: Array) -> Array:
+def log_shares(
+    counts: Array, free: Array, otherwise: Array, owners: np.ndarray | None = None
+) -> Array:
     """The logits that make the `free` entries of each row of counts most likely."""
     counts = jnp.where(free, counts, 0)
-    totals = counts.sum(-1, keepdims=True)
+    totals = _for_entries(row_sums(counts, owners), owners)
     return jnp.where(totals > 0, jnp.log(counts / jnp.where(totals > 0, totals, 1)), otherwise)
 
 

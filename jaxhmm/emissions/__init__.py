@@ -9,6 +9,7 @@ from jaxhmm.emissions.gaussian import Gaussian
 from jaxhmm.emissions.independent import Independent
 from jaxhmm.emissions.mixture import Mixture
 from jaxhmm.emissions.multinomial import Multinomial
+from jaxhmm.emissions.recent import Recent
 from jaxhmm.emissions.regression import Autoregression, LinearRegression, LogisticRegression
 from jaxhmm.emissions.zero_inflated import ZeroInflated
 
@@ -28,6 +29,7 @@ __all__ = [
     "Multinomial",
     "NegativeBinomial",
     "Poisson",
+    "Recent",
     "StudentT",
     "VonMises",
     "ZeroInflated",

@@ -1,5 +1,6 @@
 """What a model needs of an emission."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -37,6 +38,7 @@ class Role(NamedTuple):
     """Logits along the last axis; a lower triangle; or bookkeeping that is no parameter."""
     unit: Callable[[], Any] | None = None  # gives the size of a change that matters
     shared: bool = False  # whether it lacks the leading axis of states
+    pinned: Any = False  # a mask of the entries that are never free
 
 
 class Observed(NamedTuple):
@@ -67,6 +69,17 @@ class Family:
 
     def for_data(self, observed: Observed, num_states: int) -> "Emission":
         return self.kind.for_data(observed, num_states, *self.arguments, **self.options)
+
+
+def with_lags(x: Any, event_shape: tuple[int, ...], lags: int) -> Driven:
+    """Whole sequences, with each step's last observations, latest first. The first are given."""
+    xp, columns = (
+        x.__array_namespace__(),
+        x.reshape(*x.shape[: x.ndim - len(event_shape)], math.prod(event_shape)),
+    )
+    earlier = xp.concatenate([xp.roll(columns, lag, -2) for lag in range(1, lags + 1)], -1)
+    given = xp.expand_dims(xp.arange(columns.shape[-2]) < lags, (*range(columns.ndim - 2), -1))
+    return Driven(xp.where(given, xp.nan, columns).reshape(x.shape), xp.where(given, 0, earlier))
 
 
 def is_float(leaf: Any) -> bool:
@@ -159,6 +172,11 @@ class Emission(Module, ABC):
     @property
     def num_lags(self) -> int:
         return 0
+
+    @property
+    def state_memory(self) -> int:
+        """On how many of the last states it depends. See `Recent`."""
+        return 1
 
     def conditioned(self, x: Any, inputs: Any) -> Any:
         """Whole encoded sequences, with all that `log_density` needs at each step."""

@@ -41,6 +41,8 @@ class Composite(Emission):
         parts = tuple(parts)
         if not parts or not all(isinstance(part, Emission) for part in parts):
             raise TypeError(f"{name} must hold one or more emissions, such as Poisson([1, 5]).")
+        if any(part.state_memory > 1 for part in parts):
+            raise ValueError(f"{name} cannot hold a Recent emission; put Recent around the whole.")
         if len(sizes := {part.num_states for part in parts}) > 1:
             raise ValueError(f"{name} must all have one number of states, but have {sizes}.")
         if len(widths := {part.num_inputs for part in parts} - {0}) > 1:

@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from jaxhmm.core import checks
 from jaxhmm.core.semirings import with_lanes
-from jaxhmm.emissions.base import Emission, Role
+from jaxhmm.emissions.base import Driven, Emission, Role, with_lags
 from jaxhmm.module import static
 
 
@@ -28,6 +28,7 @@ class Custom(Emission):
             unconstrained; other arrays are kept fixed, and anything else must be hashable.
         event_shape: the shape of one observation.
         num_inputs: how many inputs each step has.
+        lags: if given, `inputs` is that many earlier observations instead, latest first.
         sample: `(params, key, state)`, or with `inputs` too, to one observation.
 
     >>> def laplace(centres, x):
@@ -40,12 +41,12 @@ class Custom(Emission):
     layout: tuple = static()  # the structure of `params`, and its leaves that are not arrays
     function: Callable = static()
     sampler: Callable | None = static()
-    shapes: tuple[int, tuple[int, ...], int] = static()  # states, an observation, inputs
+    shapes: tuple[int, tuple[int, ...], int, int] = static()  # states, an observation, inputs, lags
 
     padding_value = jnp.nan
     requirement = (
-        "a Custom observation must be finite, or else missing as a whole; and the log-density "
-        "must not be NaN."
+        "a Custom observation must be finite, or else missing as a whole and not a lag; and the "
+        "log-density must not be NaN."
     )
 
     def __init__(
@@ -55,6 +56,7 @@ class Custom(Emission):
         *,
         event_shape: tuple[int, ...] = (),
         num_inputs: int = 0,
+        lags: int = 0,
         sample: Callable | None = None,
     ) -> None:
         leaves, structure = jax.tree.flatten(params)
@@ -66,7 +68,10 @@ class Custom(Emission):
             function=log_density,
             sampler=sample,
         )
-        shapes = [tuple(event_shape), (num_inputs,)][: 1 + bool(num_inputs)]
+        if min(num_inputs, lags) != 0 or (lags and sample):
+            raise ValueError("A Custom emission takes inputs or lags; with lags it cannot sample.")
+        shapes = [tuple(event_shape), (lags, *event_shape) if lags else (num_inputs,)]
+        shapes = shapes[: 1 + bool(num_inputs + lags)]
         one = [jax.ShapeDtypeStruct(shape, checks.default_float()) for shape in shapes]
         found = jax.eval_shape(partial(log_density, self.params), *one).shape
         if len(found) != 1:
@@ -74,7 +79,7 @@ class Custom(Emission):
                 f"log_density returns shape {found} for an observation of shape {event_shape}, "
                 "but must return [K]: one number for each state."
             )
-        self._assign(shapes=(found[0], tuple(event_shape), num_inputs))
+        self._assign(shapes=(found[0], tuple(event_shape), num_inputs, lags))
 
     @property
     def params(self) -> Any:
@@ -94,13 +99,26 @@ class Custom(Emission):
     def num_inputs(self) -> int:
         return self.shapes[2]
 
+    @property
+    def num_lags(self) -> int:
+        return self.shapes[3]
+
+    def conditioned(self, x: Any, inputs: Any) -> Any:
+        return (
+            with_lags(x, self.event_shape, self.num_lags)
+            if self.num_lags
+            else super().conditioned(x, inputs)
+        )
+
     def invalid(self, x: np.ndarray) -> np.ndarray:
-        missing = self.is_missing(x)
+        missing = self.is_missing(x) & (not self.num_lags)
         return ~np.isfinite(x) & ~np.reshape(missing, missing.shape + (1,) * len(self.event_shape))
 
     def log_density(self, x: Any) -> Array:
-        given = tuple(x) if self.num_inputs else (x,)
-        batch = self.is_missing(given[0]).shape
+        given = tuple(x) if isinstance(x, Driven) else (x,)
+        batch = self.is_missing(x).shape
+        if self.num_lags:
+            given = x.response, x.inputs.reshape(*batch, self.num_lags, *self.event_shape)
         given = tuple(y.reshape(math.prod(batch), *y.shape[len(batch) :]) for y in given)
         missing = self.is_missing(given[0])
         nothing = jnp.zeros((len(missing), self.num_states), given[0].dtype)

@@ -17,7 +17,7 @@ from jaxhmm.core.semirings import with_lanes
 from jaxhmm.data import parameters
 from jaxhmm.emissions import covariance as noise
 from jaxhmm.emissions import lanes, least_squares
-from jaxhmm.emissions.base import Driven, Emission, Observed, Role
+from jaxhmm.emissions.base import Driven, Emission, Observed, Role, with_lags
 from jaxhmm.emissions.discrete import log_chance
 from jaxhmm.emissions.least_squares import has_data
 from jaxhmm.module import static
@@ -344,13 +344,7 @@ class Autoregression(NormalRegression):
         return ~np.isfinite(x)
 
     def conditioned(self, x: Any, inputs: Any) -> Driven:
-        xp, columns = x.__array_namespace__(), x if self.event_shape else x[..., None]
-        earlier = [xp.roll(columns, lag, -2) for lag in range(1, self.num_lags + 1)]
-        given = xp.expand_dims(
-            xp.arange(columns.shape[-2]) < self.num_lags, (*range(columns.ndim - 2), -1)
-        )
-        lagged = xp.where(given, 0, xp.concatenate(earlier, -1))
-        return Driven(xp.where(given, xp.nan, columns).reshape(x.shape), lagged)
+        return with_lags(x, self.event_shape, self.num_lags)
 
     def sample(self, key: Array, states: Array, *inputs: Array) -> Array:
         """The last axis of `states` is time. What came before it is taken to be `origin`."""

@@ -16,9 +16,8 @@ def guesses(corpus: Corpus, num_states: int, rng: np.random.Generator) -> Iterat
     Each clusters a view of the data: its values or their ranks, perhaps with their sizes and their
     products with the inputs; step by step, or averaged over a window to bring out slow regimes.
     """
-    observations, labels = corpus.joined
+    observations, labels = corpus.emitted, corpus.known
     count, lengths = len(corpus.seen), corpus.lengths
-    labels = np.full(count, -1) if labels is None else labels
     position = (np.arange(count) - np.repeat(np.cumsum(lengths) - lengths, lengths)) / np.repeat(
         lengths, lengths
     )

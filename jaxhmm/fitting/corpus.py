@@ -10,21 +10,17 @@ from typing import Any, NamedTuple, Self
 import jax
 import numpy as np
 
+from jaxhmm import labels as known_states
 from jaxhmm import runner
 from jaxhmm.core import checks
 from jaxhmm.core.problem import is_traced
 from jaxhmm.data import ragged
 from jaxhmm.data.sequences import Sequences
-from jaxhmm.emissions import Emission
 from jaxhmm.fitting import scales
+from jaxhmm.view import Steps, View
 
 SMALLEST_BATCH = 1024  # steps: all small data sets then share one compiled program
 COARSE_BATCH = 4096  # steps: up to this, sizes are powers of two
-
-
-class Steps(NamedTuple):
-    observations: Any  # as `log_density` takes them
-    labels: Any  # state indices, with -1 for unknown; or None
 
 
 class Batch(NamedTuple):
@@ -52,7 +48,7 @@ def read_weights(weights: Any, shape: tuple[int, ...]) -> Any:
 class Corpus:
     """Sequences on the host. None is empty, or has a weight of 0."""
 
-    emission: Emission  # the one that read it
+    view: View  # the one that read it
     sequences: list[Steps]  # each [T, ...]
     lengths: np.ndarray
     weights: np.ndarray
@@ -61,20 +57,20 @@ class Corpus:
     @classmethod
     def of(
         cls,
-        emission: Emission,
+        view: View,
         data: Sequences | list[Sequences],
-        labels: list | None,
+        labels: list,
         weights: Any,
     ) -> Self:
         items = data if isinstance(data, list) else [data]
-        items = [_on_host(emission, item) for item in items]
-        runner.check_observations(emission, items)
+        items = [_on_host(view, item) for item in items]
+        runner.check_observations(view, items)
         shape = (len(items),) if isinstance(data, list) else data.lengths.shape
         weights = read_weights(weights, shape)
         rows = [
             row
-            for item, own in zip(items, labels or [None] * len(items), strict=True)
-            for row in _rows(Steps(emission.conditioned(item.values, item.inputs), own), item)
+            for item, own in zip(items, labels, strict=True)
+            for row in _rows(Steps(view.conditioned(item.values, item.inputs), own), item)
         ]
         lengths = np.concatenate([np.ravel(item.lengths) for item in items])
         kept = np.flatnonzero((lengths > 0) & (weights > 0))
@@ -83,7 +79,7 @@ class Corpus:
             place = np.unravel_index(kept[row], shape)
             return f"data[{', '.join(map(str, place))}]" if place else "data"
 
-        return cls(emission, [rows[i] for i in kept], lengths[kept], weights[kept], name)
+        return cls(view, [rows[i] for i in kept], lengths[kept], weights[kept], name)
 
     @cached_property
     def groups(self) -> list[np.ndarray]:
@@ -98,6 +94,7 @@ class Corpus:
         weights = np.zeros(shape[0], checks.default_float())
         weights[: len(rows)] = self.weights[rows]
         steps = ragged.pad([self.sequences[i] for i in rows], shape)
+        steps = steps._replace(labels=known_states.batched(steps.labels))
         return Batch(jax.device_put(steps), ragged.pad_lengths(self.lengths[rows], shape), weights)
 
     @cached_property
@@ -111,15 +108,26 @@ class Corpus:
             return self.sequences[0]
         return jax.tree.map(lambda *rows: np.concatenate(rows), *self.sequences)
 
+    @property
+    def emitted(self) -> Any:
+        """The emission's own part of `joined`."""
+        return self.view.own(self.joined.observations)
+
+    @cached_property
+    def known(self) -> np.ndarray:
+        """The states of `joined` where the labels suggest them, and -1 elsewhere."""
+        each = zip(self.sequences, self.lengths, strict=True)
+        return np.concatenate([known_states.guessed(x.labels, steps) for x, steps in each])
+
     @cached_property
     def seen(self) -> np.ndarray:
         """Whether something was observed at each step of `joined`."""
-        return ~self.emission.is_missing(self.joined.observations)
+        return ~self.view.is_missing(self.joined.observations)
 
     @property
     def has_gaps(self) -> bool:
         """Whether any vector is missing in part."""
-        missing = [np.isnan(x) for x in jax.tree.leaves(self.joined.observations) if x.ndim == 2]
+        missing = [np.isnan(x) for x in jax.tree.leaves(self.emitted) if x.ndim == 2]
         return any(x.any() and (x != x[:, :1]).any() for x in missing)
 
     @cached_property
@@ -139,23 +147,23 @@ class Corpus:
 
     def floor(self, *, coarse: bool = False) -> Any:
         """The least deviation that a state may have; see `scales.floor`."""
-        return jax.tree.map(lambda x: scales.floor(x, coarse), self.joined.observations)
+        return jax.tree.map(lambda x: scales.floor(x, coarse), self.emitted)
 
     def excerpt(self, steps: int, rng: np.random.Generator) -> Self:
         """About that many steps, as random pieces; those with known states are taken first."""
         if self.lengths.sum() <= steps:
             return self
-        size = steps // 64
+        whole = known_states.is_order(self.joined.labels)  # an order cannot be cut
+        size = self.lengths.max() if whole else steps // 64
         counts = -(-self.lengths // size)
         rows = np.repeat(np.arange(len(counts)), counts)
         starts = size * (np.arange(len(rows)) - np.repeat(np.cumsum(counts) - counts, counts))
         lengths = np.minimum(self.lengths[rows] - starts, size)
         offsets, priority = np.cumsum(lengths) - lengths, rng.random(len(rows))
         priority -= 2 * np.maximum.reduceat(self.seen, offsets)
-        if self.joined.labels is not None:
-            priority -= np.maximum.reduceat(self.joined.labels >= 0, offsets)
+        priority -= np.maximum.reduceat(self.known >= 0, offsets)
         order = np.argsort(priority)
-        chosen = np.sort(order[np.cumsum(lengths[order]) <= steps])
+        chosen = np.sort(order[np.cumsum(lengths[order]) - lengths[order] < steps])
 
         def piece(i: int) -> Steps:
             return jax.tree.map(lambda x: x[offsets[i] : offsets[i] + lengths[i]], self.joined)
@@ -169,9 +177,9 @@ class Corpus:
         )
 
 
-def _on_host(emission: Emission, item: Sequences) -> Sequences:
+def _on_host(view: View, item: Sequences) -> Sequences:
     if isinstance(item.values, jax.Array):
-        return item._replace(values=emission.encode(np.asarray(item.values)))
+        return item._replace(values=view.encode(np.asarray(item.values)))
     return item
 
 

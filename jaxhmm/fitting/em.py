@@ -36,11 +36,11 @@ def fit_em(
 ) -> Fit:
     """Climb from `model` to a maximum of the likelihood, by EM. Zeros stay zero.
 
-    An emission that has no M-step is fitted by L-BFGS instead. Ctrl-C returns the fit so far.
+    If a part has no M-step, it uses L-BFGS instead. Ctrl-C returns the fit so far.
 
     Args:
         data, lengths, inputs: as the model's methods take them.
-        labels: known states, laid out as the data is, with None or -1 where unknown.
+        labels: known states, with None or -1 where unknown; a mask of allowed ones; or `InOrder`.
         weights: how many times each sequence counts.
         frozen: names such as `"transition"`, `"emission"` or `"emission.means"`; or a dict from
             names to boolean masks, true at the entries to keep.
@@ -60,7 +60,7 @@ def fit_em(
     stopping, model = Stopping(max_steps, tol, progress).check(), ready(model)
     objective = Objective.of(
         model,
-        sequences.read(data, lengths, model.emission, inputs),
+        sequences.read(data, lengths, model._view(), inputs),
         labels=labels,
         weights=weights,
         frozen=frozen,
@@ -68,8 +68,8 @@ def fit_em(
         stationary=stationary,
         floor=floor,
     )
-    start, free = objective.space.anchor, jax.tree.leaves(objective.space.free.emission)
-    if not model.emission.has_m_step and any(map(np.any, free)):
+    start = objective.space.anchor
+    if not objective.space.has_m_step:
         return Fit.of(objective, *gradient.climb(objective, start, stopping))
     points = ((1, row(point, 0)) for point in _iterates(objective.em_step, stacked([start])))
     return Fit.of(objective, *follow(objective, points, stopping))

@@ -2,22 +2,25 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from jaxhmm import runner
-from jaxhmm.core import schedules
+from jaxhmm.core import alignment, schedules
 from jaxhmm.core.problem import Pool, Problem
 from jaxhmm.core.schedules import Method
+from jaxhmm.core.schedules.pooling import Totals
 from jaxhmm.data import parameters
-from jaxhmm.emissions import Emission
-from jaxhmm.fitting.corpus import Batch, Steps
+from jaxhmm.fitting.corpus import Batch
+from jaxhmm.labels import InOrder
+from jaxhmm.model import HMM
+from jaxhmm.transitions.dynamics import Chain
+from jaxhmm.view import Steps, View
 
 
 class Statistics(NamedTuple):
@@ -28,50 +31,53 @@ class Statistics(NamedTuple):
     initial: Any
     """`[K]`: expected starts."""
     transition: Any
-    """`[K, K]`: expected moves from row to column."""
+    """`[K, K]`: expected moves from row to column; or as the model's `transition_logits`."""
     final: Any
     """`[K]`: expected ends."""
     emission: Any
     """The emission's own sums, which are relative to its parameters."""
+    dynamics: Any = ()
+    """Those of durations."""
 
 
-def sufficient(emission: Emission, steps: Steps, weights: Array, kept: Array) -> Any:
-    return emission.statistics(emission.blanked(steps.observations, kept), weights)
+def sufficient(view: View, steps: Steps, weights: Array, kept: Array) -> Any:
+    return view.statistics(view.blanked(steps.observations, kept), weights)
 
 
-def slopes(emission: Emission, steps: Steps, weights: Array, kept: Array) -> list[Array]:
-    return emission.slopes(emission.blanked(steps.observations, kept), weights)
-
-
-def _emit(emission: Emission, steps: Steps, kept: Array | None = None) -> Array:
-    densities = runner.from_encoded(emission, steps.observations, kept)
-    if steps.labels is None:
-        return densities
-    labels = steps.labels[..., None]
-    states = jnp.expand_dims(jnp.arange(emission.num_states), range(steps.labels.ndim))
-    return jnp.where((labels < 0) | (labels == states), densities, densities - jnp.inf)
+def slopes(view: View, steps: Steps, weights: Array, kept: Array) -> list[Array]:
+    return view.slopes(view.blanked(steps.observations, kept), weights)
 
 
 def expect(
-    chain: runner.Chain,
-    emission: Emission,
-    batches: Sequence[Batch],
-    tally: Callable,
-    method: Method,
-) -> tuple[list, Statistics]:
-    """Each batch's log-likelihoods, and the statistics, with `tally`'s for the emission.
+    chain: Chain, view: View, batches: Sequence[Batch], tally: Callable, method: Method
+) -> tuple[list, Any, Totals]:
+    """Each batch's log-likelihoods; their weighted sum; and the counts, with `tally`'s sums.
 
     Concrete results are NumPy arrays, added up in float64.
     """
     log_likelihoods, parts = [], []
     for steps, lengths, weights in batches:
-        pool = Pool(weights, Partial(tally, emission))
-        problem = Problem(*chain, steps, lengths, Partial(_emit, emission), pool)
-        outcome = schedules.pool(method, problem)
+        pool = Pool(weights, Partial(tally, view))
+        problem = Problem(*chain, steps, lengths, Partial(View.scored, view), pool)
+        if isinstance(steps.labels, InOrder):
+            unlabelled = replace(problem, observations=steps._replace(labels=None))
+            outcome = alignment.pooled(method, unlabelled, steps.labels.states)
+        else:
+            outcome = schedules.pool(method, problem)
         xp = parameters.namespace(outcome)
         outcome = jax.tree.map(np.float64, outcome) if xp is np else outcome
-        total = (weights * xp.where(weights > 0, outcome.log_weight, 0)).sum()
-        initial, moves, final, own = outcome.totals
         log_likelihoods.append(outcome.log_weight)
-        parts.append(Statistics(total, initial, moves.matrix, final, own))
-    return log_likelihoods, reduce(lambda a, b: jax.tree.map(operator.add, a, b), parts)
+        parts.append(
+            ((weights * xp.where(weights > 0, outcome.log_weight, 0)).sum(), outcome.totals)
+        )
+    return log_likelihoods, *reduce(lambda a, b: jax.tree.map(operator.add, a, b), parts)
+
+
+def in_own_terms(model: HMM, log_likelihood: Any, totals: Totals) -> Statistics:
+    """The counts of a model's parameters, from those of its chain's weights."""
+    dynamics, (starts, usage, ends, emission) = model.dynamics, totals
+    own = dynamics.own_statistics(usage, ends, censored=model.final_logits is None)
+    starts = starts.reshape(-1, dynamics.size, dynamics.ages).sum((0, 2))
+    return Statistics(
+        log_likelihood, starts, dynamics.moves_in(usage), dynamics.ends_in(ends), emission, own
+    )

@@ -17,7 +17,7 @@ from jaxhmm.fitting.loop import Climb, Stopping, follow
 from jaxhmm.fitting.objective import Context, Objective, Point, traced_loss
 from jaxhmm.fitting.prior import Prior
 from jaxhmm.fitting.result import Fit
-from jaxhmm.fitting.space import Frozen, Params
+from jaxhmm.fitting.space import Frozen, Params, project
 from jaxhmm.model import HMM, ready
 
 if TYPE_CHECKING:  # elsewhere it is imported when needed, to keep `import jaxhmm` quick
@@ -69,7 +69,7 @@ def fit_gradient(
         )
     objective = Objective.of(
         model,
-        sequences.read(data, lengths, model.emission, inputs),
+        sequences.read(data, lengths, model._view(), inputs),
         labels=labels,
         weights=weights,
         frozen=frozen,
@@ -97,7 +97,7 @@ def ascent(objective: Objective, start: HMM) -> Iterator[Point]:
         point, _, slope = objective.gradient(params)
         return point, -point.objective / objective.corpus.num_observations, slope
 
-    return lbfgs(evaluate, objective.space.params(start))
+    return lbfgs(evaluate, objective.space.params(project(objective.space, start)))
 
 
 @cache

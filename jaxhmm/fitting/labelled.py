@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxhmm import labels as known_states
 from jaxhmm.data import parameters, sequences
 from jaxhmm.emissions import Categorical, Emission
 from jaxhmm.emissions.base import Frequencies, Role, template
-from jaxhmm.fitting import labels as known_states
 from jaxhmm.fitting.objective import Objective
 from jaxhmm.fitting.prior import Prior
 from jaxhmm.fitting.space import Frozen, map_roles, project, rows_of, unit_of, with_rows

@@ -1,6 +1,6 @@
 """Score models on a corpus, and take an EM step or a gradient from the same pass."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
@@ -10,18 +10,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxhmm import labels as known_states
 from jaxhmm.core.schedules import Method
+from jaxhmm.core.schedules.pooling import Totals
 from jaxhmm.data.sequences import Sequences
 from jaxhmm.emissions.base import is_float
 from jaxhmm.emissions.covariance import expecting_gaps
-from jaxhmm.fitting import labels as known_states
 from jaxhmm.fitting import scales
 from jaxhmm.fitting.corpus import Batch, Corpus
-from jaxhmm.fitting.expectation import Statistics, expect, slopes, sufficient
+from jaxhmm.fitting.expectation import expect, in_own_terms, slopes, sufficient
 from jaxhmm.fitting.maximisation import maximise
 from jaxhmm.fitting.prior import Prior, Pseudocounts
 from jaxhmm.fitting.space import Frozen, Params, Space, uniform_floor
 from jaxhmm.model import HMM
+from jaxhmm.transitions.dynamics import Dynamics
 
 # Up to these sizes the plain scan, over all restarts at once, repays its quick compile.
 ONE_PROGRAM_STEPS = 1 << 13
@@ -36,8 +38,7 @@ class Point(NamedTuple):
     at_limits: list  # for each leaf of the emission, whether a bound holds it back
     scores: list  # each batch's log-likelihoods
     log_likelihood: Any
-    starts: Any  # [K]: expected
-    moves: Any  # [K, 2]: expected arrivals and departures
+    flows: Any  # [K, 2]: each state's expected visits, and moves out
 
     @property
     def objective(self) -> Any:
@@ -45,7 +46,7 @@ class Point(NamedTuple):
 
     @property
     def visits(self) -> Any:
-        return self.starts + self.moves[..., 0]
+        return self.flows[..., 0]
 
 
 class Context(NamedTuple):
@@ -102,9 +103,10 @@ class Objective:
         floor: float | None,
         all_labelled: bool = False,
     ) -> Self:
-        if labels is not None:
-            labels = known_states.read(labels, data, model.states, complete=all_labelled)
-        corpus = Corpus.of(model.emission, data, labels, weights)
+        view = model._view()
+        known_states.check_order(labels, view.is_expanded)
+        labels = known_states.read(labels, data, model.states, complete=all_labelled)
+        corpus = Corpus.of(view, data, labels, weights)
         if not corpus.num_observations:
             raise ValueError("The data holds no observations, or all its weights are 0.")
         scales.check_resolution(data if isinstance(data, list) else [data])
@@ -120,8 +122,9 @@ class Objective:
         return jax.device_put(expecting_gaps(model, True))
 
     def in_one_program(self, models: int) -> bool:
-        steps, states = self.corpus.padded_steps, self.space.anchor.num_states
-        return steps <= ONE_PROGRAM_STEPS and models * steps * states**2 <= ONE_PROGRAM_MOVES
+        steps, anchor = self.corpus.padded_steps, self.space.anchor
+        moves = max(anchor.transition_logits.size, 2 * anchor.dynamics.num_expanded)
+        return steps <= ONE_PROGRAM_STEPS and models * steps * moves <= ONE_PROGRAM_MOVES
 
     def em_step(self, stack: HMM) -> tuple[Point, HMM]:
         """How a stack of models fares, and their successors."""
@@ -158,25 +161,34 @@ class Objective:
 def _prepare(space: Space, prior: Pseudocounts | None, model: HMM) -> tuple:
     model = space.project(model)
     log_prior = 0.0 if prior is None else prior.log_density(model, space.free)
-    return model._chain(), model, log_prior, space.at_limits(model)
+    return model._chain(), model._view(), model, log_prior, space.at_limits(model)
 
 
-def _point(prepared: Sequence, scores: list, statistics: Statistics) -> Point:
-    moves, xp = statistics.transition, statistics.transition.__array_namespace__()
-    flows = xp.stack([moves.sum(0), moves.sum(1)], 1)
-    model, log_prior, at_limits = prepared
-    return Point(
-        model, log_prior, at_limits, scores, statistics.log_likelihood, statistics.initial, flows
-    )
+@jax.jit
+def _flows(dynamics: Dynamics, starts: Array, usage: Any) -> Array:
+    starts = starts.reshape(-1, dynamics.size, dynamics.ages).sum((0, 2))
+    return dynamics.flows_in(usage).at[:, 0].add(starts)
+
+
+def _pass(
+    method: Method, prepared: tuple, batches: list[Batch], tally: Callable
+) -> tuple[Point, Totals]:
+    chain, view, model, log_prior, at_limits = prepared
+    scores, log_likelihood, totals = expect(chain, view, batches, tally, method)
+    flows = _flows(model.dynamics, totals.initial, totals.transition)
+    return Point(model, log_prior, at_limits, scores, log_likelihood, flows), totals
 
 
 def _em_step(method: Method, context: Context, model: HMM) -> tuple[Point, HMM]:
     space, prior, batches, _ = context
-    chain, *prepared = _prepare(space, prior, model)
-    model = prepared[0]
     tally = sufficient if model.emission.has_m_step else _nothing
-    scores, statistics = expect(chain, model.emission, batches, tally, method)
-    return _point(prepared, scores, statistics), maximise(space, prior, model, statistics)
+    point, totals = _pass(method, _prepare(space, prior, model), batches, tally)
+    return point, _successor(space, prior, point.model, totals)
+
+
+@jax.jit
+def _successor(space: Space, prior: Pseudocounts | None, model: HMM, totals: Totals) -> HMM:
+    return maximise(space, prior, model, in_own_terms(model, None, totals))
 
 
 def _nothing(*_: Any) -> tuple:
@@ -193,28 +205,31 @@ def _prepare_params(space: Space, prior: Pseudocounts | None, params: Params) ->
 
 @jax.jit
 def _pull_back(
-    space: Space, prior: Pseudocounts | None, count: Array, params: Params, statistics: Statistics
+    space: Space,
+    prior: Pseudocounts | None,
+    count: Array,
+    params: Params,
+    log_likelihood: Array,
+    totals: Totals,
 ) -> tuple[Array, Params]:
     """The gradient in each log-weight of the chain is its expected count."""
 
     def parts(params: Params) -> tuple:
         model = space.from_params(params)
-        initial, moves, final = model._chain()
-        floats = list(filter(is_float, jax.tree.leaves(model.emission)))
+        floats = list(filter(is_float, jax.tree.leaves(model._view())))
         log_prior = jnp.zeros(()) if prior is None else prior.log_density(model, space.free)
-        return log_prior, initial, moves.matrix, final, floats
+        return log_prior, *model._chain(), floats
 
     (log_prior, *_), pull_back = jax.vjp(parts, params)
-    (slope,) = pull_back((jnp.ones(()), *statistics[1:]))
-    return jax.tree.map(lambda x: -x / count, (statistics.log_likelihood + log_prior, slope))
+    (slope,) = pull_back((jnp.ones(()), *totals))
+    return jax.tree.map(lambda x: -x / count, (log_likelihood + log_prior, slope))
 
 
 def _gradient(method: Method, context: Context, params: Params) -> tuple[Point, Array, Params]:
     space, prior, batches, count = context
-    chain, *prepared = _prepare_params(space, prior, params)
-    scores, statistics = expect(chain, prepared[0].emission, batches, slopes, method)
-    loss, slope = _pull_back(space, prior, count, params, statistics)
-    return _point(prepared, scores, statistics), loss, slope
+    point, totals = _pass(method, _prepare_params(space, prior, params), batches, slopes)
+    loss, slope = _pull_back(space, prior, count, params, point.log_likelihood, totals)
+    return point, loss, slope
 
 
 _small_gradient = jax.jit(partial(_gradient, "scan"))

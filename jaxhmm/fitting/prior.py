@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from jaxhmm.core import checks
 from jaxhmm.data import parameters
 from jaxhmm.emissions.base import Frequencies, Role
-from jaxhmm.fitting.space import map_roles, rows_of
+from jaxhmm.fitting.space import map_roles, owners_of, rows_of
 from jaxhmm.model import HMM
 
 
@@ -45,6 +45,7 @@ class Pseudocounts(NamedTuple):
         def read(field: str, shape: tuple[int, ...], least: int = 1) -> Any:
             name = f"prior.{field}"
             values = parameters.read(name, getattr(prior, field))
+            values = model.dynamics.stored(name, values) if field == "transition" else values
             if values.ndim:
                 checks.expect_shape(name, values, shape, "or else it must be one number.")
             advice = f"below {least}, the posterior has no maximum."
@@ -53,9 +54,10 @@ class Pseudocounts(NamedTuple):
             )
 
         size = model.num_states
-        rows = read("transition", (size, size)) + read("stay", (size,), 0)[None] * np.eye(size)
-        if model.final_logits is not None:
-            rows = parameters.namespace(prior).column_stack([rows, read("final", (size,))])
+        stays, sources = model.dynamics.stays()
+        moves = read("transition", stays.shape) + read("stay", (size,), 0)[sources] * stays
+        ends = None if model.final_logits is None else read("final", model.final_logits.shape)
+        rows = model.dynamics.join(moves, ends)
         each = zip(model.emission.roles(), jax.tree.leaves(model.emission), strict=True)
         shapes = [leaf.shape for role, leaf in each if role.kind == "distribution"] or [()]
         emission = [read("emission", shape if np.ndim(prior.emission) else ()) for shape in shapes]
@@ -76,14 +78,14 @@ class Pseudocounts(NamedTuple):
     def log_density(self, model: HMM, free: HMM) -> Array:
         """Up to a constant."""
 
-        def score(counts: Array, logits: Array, free: Array) -> Array:
+        def score(counts: Array, logits: Array, free: Array, owners: Any = None) -> Array:
             return (
-                counts * jnp.where(free & (counts > 0), parameters.log_softmax(logits), 0)
+                counts * jnp.where(free & (counts > 0), parameters.log_softmax(logits, owners), 0)
             ).sum()
 
         def of_leaf(role: Role, *leaves: Array) -> Any:
             return score(self.emission, *leaves) if role.kind == "distribution" else 0
 
         emission = sum(jax.tree.leaves(map_roles(of_leaf, model.emission, free.emission)))
-        rows = score(self.rows, rows_of(model), rows_of(free))
+        rows = score(self.rows, rows_of(model), rows_of(free), owners_of(model))
         return score(self.initial, model.initial_logits, free.initial_logits) + rows + emission

@@ -1,6 +1,7 @@
 """What a fit returns."""
 
 import math
+import reprlib
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -60,13 +61,16 @@ class Fit:
 def _notes(point: Point, least: float) -> tuple[str, ...]:
     point, notes = jax.tree.map(np.asarray, point), []
     model = point.model
-    for state, visits, departures in zip(
-        model.states, point.visits, point.moves[:, 1], strict=True
+    visits, departures = point.flows.T
+    stuck = (visits >= least) & (departures < least) & (model.final_logits is None)
+    for which, note in (
+        (visits < least, "These states got no data, so their parameters were not learned"),
+        (stuck, "No move starts from these states, so their rows were not learned"),
     ):
-        if visits < least:
-            notes.append(f"State {state!r} got no data, so its parameters were not learned.")
-        elif departures < least and model.final_logits is None:
-            notes.append(f"No move starts from state {state!r}, so its row was not learned.")
+        if which.any():
+            notes.append(
+                f"{note}: {reprlib.repr([model.states[i] for i in np.flatnonzero(which)])}."
+            )
     for role, at_limit in zip(model.emission.roles(), point.at_limits, strict=True):
         if at_limit:
             notes.append(f"emission.{role.name} is at its limit: the data would push it further.")

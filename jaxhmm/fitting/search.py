@@ -1,6 +1,5 @@
 """Fit a model to data alone: many starts, the best of them polished."""
 
-import operator
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, islice
@@ -10,11 +9,12 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxhmm import labels as known_states
+from jaxhmm.core import checks
 from jaxhmm.data import sequences
 from jaxhmm.emissions import Emission, Gaussian
 from jaxhmm.emissions.base import Role, template
 from jaxhmm.fitting import clusters, em, gradient
-from jaxhmm.fitting import labels as known_states
 from jaxhmm.fitting.loop import Climb, Stopping, follow, progress_bar
 from jaxhmm.fitting.objective import Objective, Point, check_scores, row, stacked
 from jaxhmm.fitting.prior import Prior
@@ -23,6 +23,7 @@ from jaxhmm.fitting.space import Frozen, Space, map_roles
 from jaxhmm.fitting.starts import Assignment, guessed_model
 from jaxhmm.fitting.survey import survey
 from jaxhmm.model import HMM, ready
+from jaxhmm.transitions import Logit
 
 SEARCHED_STEPS = 1 << 16  # of longer data, the restarts see only an excerpt
 ROUNDS = (12, 18, 30, 60)  # steps; restarts that run one by one are halved after each round
@@ -39,7 +40,7 @@ def fit(
     weights: Any = None,
     states: Iterable[Hashable] | None = None,
     initial: ArrayLike | None = None,
-    transition: ArrayLike | None = None,
+    transition: Any = None,
     final: ArrayLike | None = None,
     frozen: Frozen = None,
     prior: Prior | None = None,
@@ -62,7 +63,7 @@ def fit(
             `emissions.Gaussian.family(covariance="diagonal")`; or an emission to imitate.
         states: the states' names; by default those among `labels`, or 0 to K-1.
         initial, transition, final: a chain to imitate, as `HMM` takes it. Its zeros are kept.
-        restarts: by default 32, or 8 for an emission that has no M-step.
+        restarts: by default 32, or 8 for a model with a part that has no M-step.
         seed: the same seed gives the same result.
 
     >>> from jaxhmm import emissions
@@ -71,17 +72,18 @@ def fit(
     [2, 40]
     """
     stopping = Stopping(max_steps, tol, progress).check()
-    for name, value in ("num_states", num_states), ("restarts", restarts):
-        if value is not None and operator.index(value) < 1:
-            raise ValueError(f"{name} is {value}, but must be at least 1.")
+    num_states = checks.positive_count("num_states", num_states)
     data, given = sequences.gathered(data), isinstance(emission, Emission)
     observed = None if given else survey(data, lengths, inputs, labels)
-    emission = template(emission, observed, num_states)
-    read = sequences.read(data, lengths, emission, inputs)
+    if observed and isinstance(transition, Logit):  # the last inputs are the chain's
+        width = observed.num_inputs - np.shape(transition.coefficients)[-1]
+        observed = observed._replace(num_inputs=max(width, 0))
+    model = _pattern(initial, transition, final, template(emission, observed, num_states), states)
+    read = sequences.read(data, lengths, model._view(), inputs)
     if labels is not None and states is None:
-        states = known_states.names_for(labels, read, num_states)
+        model = model._with(states=tuple(known_states.names_for(labels, read, num_states)))
     objective = Objective.of(
-        _pattern(initial, transition, final, emission, states),
+        model,
         read,
         labels=labels,
         weights=weights,
@@ -90,7 +92,8 @@ def fit(
         stationary=stationary,
         floor=floor,
     )
-    restarts = restarts or (32 if emission.has_m_step else 8)
+    usual = 32 if objective.space.has_m_step else 8
+    restarts = usual if restarts is None else checks.positive_count("restarts", restarts)
     start, interrupted = _search(objective, restarts, given, np.random.default_rng(seed), progress)
     result = _polish(
         objective, start, restarts, stopping._replace(max_steps=0) if interrupted else stopping
@@ -145,8 +148,7 @@ def _sorted(space: Space, point: Point) -> Point:
 
     if not all(jax.tree.leaves(jax.tree.map(np.array_equal, free, reordered(free)))):
         return point
-    starts, moves = np.asarray(point.starts)[order], np.asarray(point.moves)[order]
-    return point._replace(model=reordered(model), starts=starts, moves=moves)
+    return point._replace(model=reordered(model), flows=np.asarray(point.flows)[order])
 
 
 def _search(
@@ -183,7 +185,7 @@ def _search(
 
 def _race(objective: Objective, starts: list[HMM]) -> Iterator[Point]:
     """The leader after each step."""
-    by_em = starts[0].emission.has_m_step
+    by_em = objective.space.has_m_step
     together = by_em and objective.in_one_program(len(starts))
     for steps in [sum(ROUNDS)] if together else ROUNDS:
         if by_em:
@@ -233,7 +235,7 @@ def _softened(space: Space, model: HMM) -> HMM:
 
 
 def _polish(objective: Objective, start: HMM, restarts: int, stopping: Stopping) -> Climb:
-    if not start.emission.has_m_step:
+    if not objective.space.has_m_step:
         return gradient.climb(objective, start, stopping)
     # Running copies costs less than compiling the search's program again for one model.
     copies = restarts if objective.in_one_program(restarts) else 1

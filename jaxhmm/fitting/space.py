@@ -17,6 +17,7 @@ from jaxhmm.emissions.base import Role, is_float, within
 from jaxhmm.fitting.stationary import log_stationary
 from jaxhmm.model import HMM, ready
 from jaxhmm.module import Module, static
+from jaxhmm.view import Moved
 
 Frozen = str | Iterable[str] | Mapping[str, Any] | None
 Params = dict[str, Array]
@@ -25,35 +26,39 @@ Params = dict[str, Array]
 def roles(model: HMM) -> list[Role]:
     """One for each leaf."""
     chain = ["initial", "transition", "final"][: 2 + (model.final_logits is not None)]
-    return [*map(Role, chain), *within("emission", model.emission.roles())]
+    return [
+        *map(Role, chain),
+        *within("dynamics", model.dynamics.roles()),
+        *within("emission", model.emission.roles()),
+    ]
 
 
 def map_roles(function: Callable, tree: Any, *others: Any) -> Any:
-    """Map over the leaves of models, or of emissions, with each leaf's role first."""
+    """Map over the leaves of models, or of their parts, with each leaf's role first."""
     found = iter(roles(tree) if isinstance(tree, HMM) else tree.roles())
     return jax.tree.map(lambda *leaves: function(next(found), *leaves), tree, *others)
 
 
 def rows_of(model: HMM) -> Any:
     """Each state's moves, and its end if it has one: together they are one distribution."""
-    if model.final_logits is None:
-        return model.transition_logits
-    parts = model.transition_logits, model.final_logits[:, None]
-    return parameters.namespace(parts).concatenate(parts, 1)
+    return model.dynamics.join(model.transition_logits, model.final_logits)
 
 
 def with_rows(model: HMM, rows: Any) -> HMM:
-    size = model.num_states
-    final = None if model.final_logits is None else rows[:, size]
-    return model._with(transition_logits=rows[:, :size], final_logits=final)
+    moves, final = model.dynamics.split(rows)
+    return model._with(transition_logits=moves, final_logits=final)
 
 
-def share_out(logits: Array, anchor: Array, free: Array) -> Array:
+def owners_of(model: HMM) -> np.ndarray | None:
+    return model.dynamics.owners(rows_of(model))
+
+
+def share_out(logits: Array, anchor: Array, free: Array, owners: np.ndarray | None = None) -> Array:
     """Give the free entries of each row the probability that the anchor's others leave."""
-    ring = LogSumExp()
-    room = ring.sum(jnp.where(free, anchor, -jnp.inf), -1)
-    shares = ring.divide(logits, ring.sum(jnp.where(free, logits, -jnp.inf), -1))
-    return jnp.where(free, shares + room, anchor)
+    room, total = (
+        parameters.log_row_sums(jnp.where(free, x, -jnp.inf), owners) for x in (anchor, logits)
+    )
+    return jnp.where(free, LogSumExp().divide(logits, total) + room, anchor)
 
 
 class Space(Module):
@@ -66,50 +71,78 @@ class Space(Module):
     def of(
         cls, model: HMM, frozen: Frozen, stationary: bool, sample: Any = None, floor: Any = None
     ) -> Self:
-        """`sample` is some observations, as `log_density` takes them."""
+        """`sample` is some observations, as the model's view takes them."""
         if stationary and model.final_logits is not None:
             raise ValueError("A chain with `final` probabilities ends, so it cannot be stationary.")
         masks, emission = _read_frozen(frozen, roles(model)), model.emission
         if stationary and "initial" in masks:
             raise ValueError("A stationary start follows the transitions, so it cannot be frozen.")
+        if "transition" in masks:
+            masks["transition"] = model.dynamics.stored("frozen['transition']", masks["transition"])
         free = map_roles(lambda role, leaf: _free_entries(role, leaf, masks), model)
         if stationary:
+            jax.eval_shape(
+                model.dynamics.matrix, model.transition_logits
+            )  # it raises if it has none
             free = free._with(initial_logits=np.zeros(model.num_states, bool))
+        own = sample.own if isinstance(sample, Moved) else sample
         if emission.num_inputs or emission.num_lags:
-            model = model._with(emission=_centred(emission, free.emission, sample))
+            model = model._with(emission=_centred(emission, free.emission, own))
+        if isinstance(sample, Moved):
+            model = model._with(dynamics=model.dynamics.scaled(np.asarray(sample.inputs)))
         return cls(model, free, floor, bool(stationary))
 
     @property
     def num_params(self) -> int:
-        def of_rows(free: np.ndarray) -> int:
-            return int(np.maximum(free.sum(-1) - 1, 0).sum())
+        def of_rows(free: np.ndarray, owners: np.ndarray | None = None) -> int:
+            return int(np.maximum(parameters.row_sums(free, owners) - 1, 0).sum())
 
         def of_leaf(role: Role, free: np.ndarray) -> int:
             return of_rows(free) if role.kind == "distribution" else int(free.sum())
 
         free = jax.device_get(self.free)
-        emission = sum(jax.tree.leaves(map_roles(of_leaf, free.emission)))
-        return of_rows(free.initial_logits) + of_rows(rows_of(free)) + emission
+        parts = sum(
+            jax.tree.leaves([map_roles(of_leaf, x) for x in (free.dynamics, free.emission)])
+        )
+        return of_rows(free.initial_logits) + of_rows(rows_of(free), owners_of(free)) + parts
 
-    def project_emission(self, emission: Emission) -> Emission:
+    @property
+    def has_m_step(self) -> bool:
+        """Whether everything that is free has one. The space must be concrete."""
+        free = self.free
+        emission = self.anchor.emission.has_m_step or not any(
+            map(np.any, jax.tree.leaves(free.emission))
+        )
+        return emission and self.anchor.dynamics.has_m_step
+
+    @staticmethod
+    def _restored(part: Any, anchor: Any, free: Any) -> Any:
         def restore(role: Role, leaf: Array, anchor: Array, free: Array) -> Array:
             if role.kind == "distribution":
                 return share_out(leaf, anchor, free)
             return leaf if role.kind == "auxiliary" else jnp.where(free, leaf, anchor)
 
+        return map_roles(restore, part, anchor, free)
+
+    def project_emission(self, emission: Emission) -> Emission:
         emission = emission if self.floor is None else emission.bounded(self.floor)
-        return map_roles(restore, emission, self.anchor.emission, self.free.emission)
+        return self._restored(emission, self.anchor.emission, self.free.emission)
 
     def project(self, model: HMM) -> HMM:
         """The nearest model in the space."""
         trio = model, self.anchor, self.free
-        rows = share_out(*map(rows_of, trio))
+        rows = share_out(rows_of(model), rows_of(self.anchor), rows_of(self.free), owners_of(model))
         if self.stationary:
-            initial = log_stationary(rows)
+            initial = log_stationary(model.dynamics.matrix(rows))
         else:
-            initial = share_out(*(x.initial_logits for x in trio))
+            initial = share_out(
+                model.initial_logits, self.anchor.initial_logits, self.free.initial_logits
+            )
+        dynamics = self._restored(*(x.dynamics for x in trio))
         emission = self.project_emission(model.emission)
-        return with_rows(model, rows)._with(initial_logits=initial, emission=emission)
+        return with_rows(model, rows)._with(
+            initial_logits=initial, dynamics=dynamics, emission=emission
+        )
 
     def at_limits(self, model: HMM) -> list[Array]:
         """For each leaf of the emission, whether a bound holds it back."""
@@ -219,7 +252,7 @@ def _read_frozen(frozen: Frozen, found: list[Role]) -> dict[str, np.ndarray]:
 def _free_entries(role: Role, leaf: Any, masks: dict[str, np.ndarray]) -> Any:
     shape, xp = np.shape(leaf), parameters.namespace(leaf)
     adjustable = role.kind != "auxiliary" and is_float(leaf)
-    frozen = np.full(shape, not adjustable)
+    frozen = np.full(shape, not adjustable) | role.pinned
     for name, mask in masks.items():
         if not _covers(name, role):
             continue

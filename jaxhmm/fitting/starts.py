@@ -10,14 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxhmm import runner
 from jaxhmm.core import checks
 from jaxhmm.data import parameters
 from jaxhmm.emissions import Emission
 from jaxhmm.emissions.base import Role
 from jaxhmm.fitting import gradient
-from jaxhmm.fitting.corpus import SMALLEST_BATCH, Corpus, Steps
-from jaxhmm.fitting.expectation import sufficient
+from jaxhmm.fitting.corpus import SMALLEST_BATCH, Corpus
 from jaxhmm.fitting.objective import Objective
 from jaxhmm.fitting.prior import Pseudocounts
 from jaxhmm.fitting.space import Params, Space, map_roles, rows_of, with_rows
@@ -44,9 +42,7 @@ class Assignment:
     def __init__(self, objective: Objective) -> None:
         self.objective, corpus = objective, objective.corpus
         self.size = min(max(1 << (len(corpus.seen) - 1).bit_length(), SMALLEST_BATCH), BLOCK)
-        self.steps = [
-            jax.device_put(Steps(x, None)) for x in self._blocks(corpus.joined.observations)
-        ]
+        self.steps = [jax.device_put(x) for x in self._blocks(corpus.emitted)]
         weights = np.repeat(corpus.weights, corpus.lengths).astype(checks.default_float())
         self.weights = list(self._blocks(weights))
 
@@ -58,9 +54,18 @@ class Assignment:
         for start in range(0, len(self.objective.corpus.seen), self.size):
             yield jax.tree.map(partial(block, start), tree)
 
+    def _with_history(self, states: np.ndarray) -> np.ndarray:
+        """Each step's last few states as one number, if the emission depends on them."""
+        emission, lengths = self.objective.space.anchor.emission, self.objective.corpus.lengths
+        if emission.state_memory == 1:
+            return states
+        firsts, steps = np.repeat(np.cumsum(lengths) - lengths, lengths), np.arange(len(states))
+        back = np.arange(emission.state_memory)
+        return emission.num_states**back @ states[np.maximum(steps - back[:, None], firsts)]
+
     def summed(self, function: Any, states: np.ndarray, leak: float) -> Any:
         """The sum over blocks, in float64, of a function of steps and `_memberships`' arguments."""
-        total = None
+        total, states = None, self._with_history(states)
         for steps, *rest in zip(self.steps, self._blocks(states), self.weights, strict=True):
             part = jax.tree.map(np.float64, function(steps, (*rest, leak)))
             total = part if total is None else jax.tree.map(np.add, total, part)
@@ -101,14 +106,18 @@ class Assignment:
         return emission
 
 
-def _memberships(size: int, states: Array, weights: Array, leak: float) -> tuple[Array, Array]:
+def _memberships(
+    emission: Emission, states: Array, weights: Array, leak: float
+) -> tuple[Array, Array]:
     """Each step's weight in each state, and whether it counts at all."""
+    size = emission.num_states**emission.state_memory
     return weights[:, None] * ((1 - leak) * jax.nn.one_hot(states, size) + leak / size), weights > 0
 
 
 @jax.jit
-def _statistics(emission: Emission, steps: Steps, given: tuple) -> Any:
-    return sufficient(emission, steps, *_memberships(emission.num_states, *given))
+def _statistics(emission: Emission, x: Any, given: tuple) -> Any:
+    weights, kept = _memberships(emission, *given)
+    return emission.statistics(emission.blanked(x, kept), weights)
 
 
 @jax.jit
@@ -124,10 +133,10 @@ def _emission_of(space: Space, params: Params) -> Emission:
 
 @jax.jit
 @partial(jax.value_and_grad, argnums=1)
-def _score(space: Space, params: Params, steps: Steps, given: tuple) -> Array:
+def _score(space: Space, params: Params, x: Any, given: tuple) -> Array:
     emission = _emission_of(space, params)
-    weights, kept = _memberships(emission.num_states, *given)
-    densities = runner.from_encoded(emission, steps.observations, kept)
+    weights, kept = _memberships(emission, *given)
+    densities = emission.log_density(emission.blanked(x, kept))
     return (weights * jnp.where(weights > 0, densities, 0)).sum()
 
 
@@ -144,10 +153,12 @@ def _shaken(space: Space, emission: Emission, noise: Emission) -> Emission:
 def guessed_model(assignment: Assignment, states: np.ndarray, rng: np.random.Generator) -> HMM:
     """A model to climb from, once it is projected."""
     corpus, anchor = assignment.objective.corpus, assignment.objective.space.anchor
+    model = anchor._with(emission=assignment.settled(states, 10 ** rng.uniform(-4, -0.7), rng))
+    if anchor.transition_logits.shape != (anchor.num_states,) * 2:
+        return model
     _, moves = count_moves(corpus, states, anchor)
     moves += corpus.weights.mean()
     # Mistaken guesses break up runs, so some starts are made stickier than they look.
     moves += np.eye(*moves.shape) * moves.sum(1, keepdims=True) * rng.choice([0, 0, 1, 8])
     logits = parameters.log(moves / moves.sum(1, keepdims=True)).astype(rows_of(anchor).dtype)
-    emission = assignment.settled(states, 10 ** rng.uniform(-4, -0.7), rng)
-    return with_rows(anchor, logits)._with(emission=emission)
+    return with_rows(model, logits)

@@ -8,6 +8,7 @@ from jax import Array, lax
 
 from jaxhmm.data import parameters
 from jaxhmm.emissions.least_squares import matmul
+from jaxhmm.transitions.dynamics import Dynamics
 
 SQUARINGS = 64
 
@@ -28,7 +29,9 @@ def log_stationary(logits: Array) -> Array:
     return parameters.log(lax.scan(square, lazy, length=SQUARINGS)[0].mean(0))
 
 
-def improved_moves(logits: Array, starts: Array, moves: Array, fitted: Callable) -> Array:
+def improved_moves(
+    logits: Array, starts: Array, moves: Array, fitted: Callable, dynamics: Dynamics
+) -> Array:
     """The M-step for transitions that also set the start. It has no closed form.
 
     The starts' gradient counts as extra moves, and we go as far that way as helps.
@@ -39,15 +42,16 @@ def improved_moves(logits: Array, starts: Array, moves: Array, fitted: Callable)
         return jnp.where(counts > 0, counts * logs, 0).sum()
 
     def start_score(logits: Array) -> Array:
-        return weighted(starts, log_stationary(logits))
+        return weighted(starts, log_stationary(dynamics.matrix(logits)))
 
-    now = parameters.log_softmax(logits)
+    owners = dynamics.owners(logits)
+    now = parameters.log_softmax(logits, owners)
     slope, probs = jax.grad(start_score)(now), jnp.exp(now)
 
     def candidate(damping: Array) -> tuple[Array, Array]:
         counts = moves + damping * starts.sum() * probs
         trial = fitted(jnp.maximum(counts + slope, counts / 16))
-        gain = weighted(moves, parameters.log_softmax(trial) - now) + start_score(trial)
+        gain = weighted(moves, parameters.log_softmax(trial, owners) - now) + start_score(trial)
         return trial, jnp.where(jnp.isnan(gain), -jnp.inf, gain)
 
     trials, gains = jax.vmap(candidate)(jnp.append(0, 4.0 ** jnp.arange(-1, 7)).astype(now.dtype))

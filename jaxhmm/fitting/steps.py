@@ -6,19 +6,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxhmm import labels as known_states
 from jaxhmm import runner
 from jaxhmm.core import checks, operations
 from jaxhmm.core.problem import is_traced
 from jaxhmm.core.schedules import Method
 from jaxhmm.data import sequences
-from jaxhmm.fitting import labels as known_states
-from jaxhmm.fitting.corpus import Batch, Corpus, Steps, read_weights
-from jaxhmm.fitting.expectation import Statistics, expect, sufficient
+from jaxhmm.fitting.corpus import Batch, Corpus, read_weights
+from jaxhmm.fitting.expectation import Statistics, expect, in_own_terms, sufficient
 from jaxhmm.fitting.maximisation import maximise
 from jaxhmm.fitting.objective import check_scores
 from jaxhmm.fitting.prior import Prior, Pseudocounts
 from jaxhmm.fitting.space import Frozen, Space, blank_steps, project, uniform_floor
 from jaxhmm.model import HMM, ready
+from jaxhmm.view import Steps, View
 
 
 def e_step(
@@ -38,18 +39,19 @@ def e_step(
     """
     operations.check_method(method)
     model = ready(model)
-    emission, chain = model.emission, model._chain()
-    read = sequences.read(data, lengths, emission, inputs)
+    chain, view, _ = model._for_core()
+    known_states.check_order(labels, view.is_expanded)
+    read = sequences.read(data, lengths, view, inputs)
+    labels, corpus = known_states.read(labels, read, model.states), None
     if is_traced((read, labels, weights)):
-        batch = _traced_batch(model, read, labels, weights)
-        return expect(chain, emission, [batch], sufficient, method)[1]
-    indices = None if labels is None else known_states.read(labels, read, model.states)
-    corpus = Corpus.of(emission, read, indices, weights)
-    batches = corpus.batches or [_empty_batch(model)]
-    scores, statistics = expect(chain, emission, batches, sufficient, method)
-    if not is_traced(scores):
+        batches = [_traced_batch(view, read, labels[0], weights)]
+    else:
+        corpus = Corpus.of(view, read, labels, weights)
+        batches = corpus.batches or [_empty_batch(view)]
+    scores, *totals = expect(chain, view, batches, sufficient, method)
+    if corpus and not is_traced(scores):
         check_scores(corpus, scores)
-    return statistics
+    return in_own_terms(model, *totals)
 
 
 def m_step(
@@ -67,24 +69,21 @@ def m_step(
     """
     model = ready(model)
     space = Space.of(model, frozen, stationary, floor=uniform_floor(model.emission, floor))
+    if not is_traced(space.free) and not space.has_m_step:
+        raise TypeError("A free part of this model has no M-step; freeze it, or use fit_gradient.")
     return project(space, maximise(space, Pseudocounts.of(prior, model), space.anchor, statistics))
 
 
-def _traced_batch(model: HMM, read: Any, labels: Any, weights: Any) -> Batch:
+def _traced_batch(view: View, read: Any, labels: Any, weights: Any) -> Batch:
     if isinstance(read, list):
         raise TypeError("Under a JAX transformation, give one padded array and its `lengths`.")
-    if labels is not None:
-        labels = checks.path_states(labels, read.lengths, read.steps, model.num_states)
-    steps = Steps(runner.observed(model.emission, read.values, read.inputs), labels)
+    steps = Steps(runner.observed(view, read.values, read.inputs), known_states.batched(labels))
     axes, count = read.lengths.ndim, read.lengths.size
     weights = jnp.asarray(read_weights(weights, read.lengths.shape), checks.default_float())
     lengths = read.lengths.reshape(count)
-    if labels is not None:  # a label that is no state spoils its sequence, as a bad length does
-        spoilt = ((labels < -1) & checks.within(read.lengths, read.steps)).any(-1)
-        lengths = jnp.where(spoilt.reshape(count), -1, lengths)
     return Batch(jax.tree.map(lambda x: x.reshape(count, *x.shape[axes:]), steps), lengths, weights)
 
 
-def _empty_batch(model: HMM) -> Batch:
-    steps = jax.tree.map(lambda x: x[None], blank_steps(model.emission))
+def _empty_batch(view: View) -> Batch:
+    steps = jax.tree.map(lambda x: x[None], blank_steps(view))
     return Batch(Steps(steps, None), np.zeros(1, np.int32), np.zeros(1, checks.default_float()))

@@ -9,6 +9,7 @@ from jaxhmm.core import checks
 from jaxhmm.data import sequences
 from jaxhmm.data.values import as_array
 from jaxhmm.emissions.base import Observed
+from jaxhmm.labels import InOrder
 
 _TOKENS_OR_SEQUENCES = (
     "data is a list of strings, which could be one sequence of tokens or several sequences of "
@@ -20,6 +21,7 @@ def survey(data: Any, lengths: Any, inputs: Any, labels: Any = None) -> Observed
     """All the observations, end to end. `data` has been through `sequences.gathered`."""
     if sequences.is_text(data):
         return Observed(_text(data))
+    labels = None if isinstance(labels, InOrder) else labels
     several = sequences.holds_sequences(data, 0, reads_text=True)
     if several and all(map(sequences.is_text, data)):
         return _survey_strings(data, labels)

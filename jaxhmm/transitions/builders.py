@@ -26,7 +26,7 @@ def compress(log_transition: ArrayLike) -> Structure:
         raise TypeError(
             "compress needs a concrete matrix; call it outside jit, and pass its result in."
         )
-    matrix = np.asarray(checks.numbers("log_transition", log_transition))
+    matrix: Any = np.asarray(checks.numbers("log_transition", log_transition))
     checks.expect_shape("log_transition", matrix, (len(np.atleast_1d(matrix)),) * 2, "[K, K].")
     present = matrix != -np.inf
     if len(matrix) < FEWEST_STATES or not 0 < EDGE_COST * np.count_nonzero(present) <= matrix.size:

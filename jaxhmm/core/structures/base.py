@@ -41,7 +41,7 @@ class Structure(ABC):
 
     @abstractmethod
     def usage(self, ring: Semiring, source: Array, target: Array) -> Self:
-        """For each weight, the plain sum of source[i] · move · target[j] over the moves it is in."""
+        """For each weight, the plain sum of source[i] · move · target[j] over its moves."""
 
     def weight(self, source: Array, target: Array) -> Array:
         """The log-weights of the moves from `source` to `target`, elementwise."""

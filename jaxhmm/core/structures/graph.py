@@ -7,6 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 
+def _int32(indices: np.ndarray) -> np.ndarray:
+    return indices.astype(np.int32)
+
+
 class Bucket(NamedTuple):
     """Targets with about as many moves in, as columns. A short one is filled with edge E."""
 
@@ -18,8 +22,8 @@ class Graph:
     """Distinct moves `sources[e]` → `targets[e]`. It is hashable, so that it can be static."""
 
     def __init__(self, size: int, sources: np.ndarray, targets: np.ndarray) -> None:
-        self.size, self.sources, self.targets = size, np.int32(sources), np.int32(targets)
-        self._key = size, hashlib.sha256(np.stack([self.sources, self.targets])).digest()
+        self.size, self.sources, self.targets = size, _int32(sources), _int32(targets)
+        self._key = size, hashlib.sha256(np.stack([self.sources, self.targets]).data).digest()
 
     def __hash__(self) -> int:
         return hash(self._key)
@@ -43,7 +47,7 @@ class Graph:
         where its edges start and how many it has."""
         degrees = np.bincount(self.sources, minlength=self.size)
         order = np.append(np.lexsort((self.targets, self.sources)), len(self))
-        return np.int32(order), np.int32(degrees.cumsum() - degrees), np.int32(degrees)
+        return _int32(order), _int32(degrees.cumsum() - degrees), _int32(degrees)
 
     @cached_property
     def offsets(self) -> np.ndarray:
@@ -72,4 +76,4 @@ class Graph:
             slots = np.arange(max(degrees[members].max(), 1))[:, None]
             edges = order[np.where(slots < degrees[members], starts[members] + slots, len(self))]
             buckets.append(Bucket(edges, sources[edges]))
-        return buckets, np.int32(np.argsort(np.argsort(classes, kind="stable")))
+        return buckets, _int32(np.argsort(np.argsort(classes, kind="stable")))
