@@ -9,6 +9,7 @@ it prints the accuracy; without one it tags the sentences on standard input.
 import argparse
 import sys
 from collections import Counter, defaultdict
+from itertools import accumulate
 from pathlib import Path
 
 import jax
@@ -19,6 +20,7 @@ from jaxhmm.module import static
 
 RARE = 10  # words seen at most this often stand in for the unseen
 LONGEST_ENDING = 6
+ROW = 128  # words
 START = ""  # the word that the start state emits, put before each sentence
 
 
@@ -34,7 +36,12 @@ class Rows(dict):
     __hash__, __eq__ = object.__hash__, object.__eq__
 
     def __missing__(self, word):
-        return next(self[key] for key in [word.lower(), *endings(word)[::-1]] if key in self)
+        if (row := self.get(word.lower())) is not None:
+            return row
+        capital = word[:1].isupper()
+        for start in range(max(len(word) - LONGEST_ENDING, 0), len(word) + 1):
+            if (row := self.get((capital, word[start:]))) is not None:
+                return row
 
 
 class Words(emissions.Emission):
@@ -48,7 +55,8 @@ class Words(emissions.Emission):
         return self.scores.shape[1]
 
     def encode(self, data):
-        return np.fromiter(map(self.rows.__getitem__, data.flat), np.int32).reshape(data.shape)
+        rows = map(self.rows.__getitem__, data.ravel().tolist())
+        return np.fromiter(rows, np.int32, data.size).reshape(data.shape)
 
     def log_density(self, x):
         return self.scores[x]
@@ -79,15 +87,15 @@ def learn_words(pairs, size):
     return Words(jax.numpy.asarray(scores), Rows({key: row for row, key in enumerate(probs)}))
 
 
-def learn_moves(paths, size):
+def learn_moves(path, size):
     """Tag triples' frequencies, leaning on pairs and then single tags as Witten and Bell's do."""
     counts = np.zeros((size,) * 3)
-    for path in paths:
-        np.add.at(counts, ([0, 0, *path][:-2], [0, *path][:-1], path), 1)
+    np.add.at(counts, (path[:-2], path[1:-1], path[2:]), 1)
     probs = counts.sum((0, 1)) / counts.sum()
     for table in counts.sum(0), counts:
         weight = 3 * np.maximum((table > 0).sum(-1, keepdims=True), 1)
         probs = (table + weight * probs) / (table.sum(-1, keepdims=True) + weight)
+    probs[:, 0] = probs[0, 0]  # a sentence does not depend on the one before
     return transitions.HigherOrder(probs)
 
 
@@ -95,14 +103,21 @@ def train(sentences):
     tags = ["<start>", *sorted({tag for sentence in sentences for _, tag in sentence})]
     number = {tag: index for index, tag in enumerate(tags)}
     pairs = [(word, number[tag]) for sentence in sentences for word, tag in sentence]
-    paths = [[number[tag] for _, tag in sentence] for sentence in sentences]
+    path = [0, *(n for words in sentences for n in (0, *(number[tag] for _, tag in words))), 0]
     size = len(tags)
-    return HMM(np.eye(size)[0], learn_moves(paths, size), learn_words(pairs, size), states=tags)
+    return HMM(np.eye(size)[0], learn_moves(path, size), learn_words(pairs, size), states=tags)
 
 
 def tag(model, sentences):
-    path = model.viterbi([np.array([START, *words], object) for words in sentences])
-    return [[model.states[state] for state in states[1:].tolist()] for states in path.states]
+    """Sentences are put end to end in rows of about one length, so that little is padding."""
+    rows = [[]]
+    for words in sentences:
+        if len(rows[-1]) + len(words) >= ROW:
+            rows.append([])
+        rows[-1] += START, *words
+    tags = model.names(np.concatenate(model.viterbi(rows).states))
+    ends = accumulate(len(words) + 1 for words in sentences)
+    return [tags[end - len(words) : end] for words, end in zip(sentences, ends, strict=True)]
 
 
 def read(path):

@@ -29,7 +29,14 @@ def _each_path(convert: Callable[[np.ndarray], list], path: Any, names: Names) -
     if len(path) and np.ndim(path[0]):
         return [_each_path(convert, row, names) for row in path]
     states = checks.numbers("path", path)
-    return convert(checks.path_states(states, np.array(len(states)), len(states), len(names)))
+    if (
+        states.dtype.kind != "i"
+        or not len(states)
+        or states.min() < -1
+        or states.max() >= len(names)
+    ):
+        states = checks.path_states(states, np.array(len(states)), len(states), len(names))
+    return convert(states)
 
 
 def to_names(path: Any, names: Names) -> list:

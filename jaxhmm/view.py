@@ -107,7 +107,9 @@ class View(Composite):
         return self.num_states**self.emission.state_memory
 
     def log_density(self, x: Any) -> Array:
-        densities = self.spread(self.emission.log_density(self.own(x)))
+        densities = self.emission.log_density(self.own(x))
+        if self.emitting < self.num_expanded:
+            densities = self.spread(lanes.from_lanes(lanes.stored(lanes.to_lanes(densities))))
         return densities if self.tilt is None else densities + self.spread(log_moves(self.tilt, x))
 
     def scored(self, steps: Steps, kept: Array | None = None) -> Array:

@@ -114,3 +114,27 @@ def test_optax_loop(example):
     *_, means, stays = example("optax_loop.py").out.splitlines()
     assert_allclose(np.float64(means.split()[1:]), [0, 3, 6], atol=0.05)
     assert_allclose(np.float64(stays.split()[1:]), [0.9, 0.95, 1], atol=0.011)
+
+
+def test_tagger(example, tmp_path, monkeypatch):
+    rows = ["the\tDET", "{}\tNOUN", "is\tAUX", "{}ing\tVERB", ""]
+    pairs = zip(["dog", "cat", "cow", "hen"], ["runn", "sitt", "eat", "sing"], strict=True)
+    text = "\r\n".join("\r\n".join(rows).format(*pair) for pair in pairs)
+    (tmp_path / "train.tsv").write_bytes(text.encode("utf-8-sig"))
+    monkeypatch.setattr(sys, "stdin", ["The yak is grazing\n", "\n", "dozing\n"])
+    first, blank, _ = example("tagger.py", tmp_path / "train.tsv").out.splitlines()
+    assert (first, blank) == ("The/DET yak/NOUN is/AUX grazing/VERB", "")
+    (tmp_path / "train.tsv").write_text("the\tDET\ndog NOUN\n")
+    with pytest.raises(SystemExit, match="line 2"):
+        example("tagger.py", tmp_path / "train.tsv")
+
+
+@pytest.mark.slow
+def test_tagger_on_a_treebank(example, public_data):
+    """NLTK's TnT tags 92.4% rightly."""
+    files = (public_data / "pos_ewt" / name for name in ("train.tsv", "test.tsv"))
+    assert float(example("tagger.py", *files).out.split("%")[0]) > 92.4
+
+
+def test_neural_crf(example):
+    assert float(example("neural_crf.py").out.split()[-1].rstrip("%")) > 85

@@ -99,11 +99,8 @@ def whole_numbers(
 def sequence_lengths(lengths: Any, batch: tuple[int, ...], steps: int) -> Any:
     """`lengths` as int32 of shape `batch`; every sequence is `steps` long if it is None."""
     if lengths is None:
-        return (
-            jnp.full(batch, steps, jnp.int32)
-            if any(map(jax.export.is_symbolic_dim, (*batch, steps)))
-            else np.full(batch, steps, np.int32)
-        )
+        symbolic = not all(isinstance(size, int) for size in (*batch, steps))
+        return (jnp if symbolic else np).full(batch, steps, np.int32)
     lengths = numbers("lengths", lengths)
     expect_shape(
         "lengths",

@@ -118,7 +118,13 @@ class MaxPlus(_Logarithmic):
         return pairwise(jnp.maximum, terms)
 
     def _reduce(self, weight: Array, axis: int) -> Array:
-        return weight.max(axis, keepdims=True)
+        size = weight.shape[axis]
+        if not self.block or size <= 64 or axis in (-1, weight.ndim - 1):
+            return weight.max(axis, keepdims=True)
+        run = -(-size // 16)  # the last slice may overlap, which changes no maximum
+        starts = (min(start, size - run) for start in range(0, size, run))
+        slices = [lax.slice_in_dim(weight, start, start + run, axis=axis) for start in starts]
+        return self.sum(self.add(slices), axis)
 
 
 @final

@@ -57,6 +57,7 @@ def read(
     data, width = gathered(data), reader.num_inputs
     expect_inputs(inputs, width)
     if not holds_sequences(data, len(reader.event_shape), reader.reads_text):
+        data = checks.numbers("data", data) if is_traced(data) else data
         return _with_inputs(_read_array("data", data, lengths, reader), "inputs", inputs, width)
     if lengths is not None:
         raise ValueError("lengths goes with a padded array; a list of sequences needs none.")
@@ -122,7 +123,7 @@ def holds_sequences(data: Any, event_axes: int, reads_text: bool) -> bool:
         kind = getattr(getattr(data, "dtype", None), "kind", "")
         if getattr(data, "ndim", 0) != 1 or kind not in ("O", "U", "S", "T"):
             return False
-    scalars = set(map(type, data)) <= {int, float, bool, type(None)}
+    scalars = set(map(type, data)) <= {int, float, bool, type(None), int if reads_text else str}
     return not scalars and any(map(is_sequence, data))
 
 
@@ -143,7 +144,7 @@ def _read_array(name: str, data: Any, lengths: Any, reader: Reader) -> Sequences
     if is_text(data):
         data = data if isinstance(data, str) else data.decode("ascii", "replace")
         data = data if reader.reads_text else as_array([data])
-    elif isinstance(data, jax.Array) or is_traced(data):
+    elif isinstance(data, jax.Array):
         data = checks.numbers(name, data)
     else:
         if event and (

@@ -17,9 +17,10 @@ def is_missing(value: Any) -> bool:
 
 def as_array(data: Any) -> np.ndarray:
     """A numeric array if the data is all numbers, or else an array of the objects as given."""
-    if isinstance(data, list) and any(
-        issubclass(t, np.ma.MaskedArray) for t in set(map(type, data))
-    ):
+    kinds = set(map(type, data)) if isinstance(data, list) else set()
+    if kinds == {str}:
+        return np.fromiter(data, object, len(data))
+    if any(issubclass(kind, np.ma.MaskedArray) for kind in kinds):
         data = np.ma.stack(data)
     if isinstance(data, np.ma.MaskedArray):
         return np.ma.filled(data.astype(float if data.dtype.kind in "biuf" else object), np.nan)

@@ -56,6 +56,16 @@ def apply(matrices: Array, vectors: Sequence[Array]) -> Array:
     )
 
 
+def stored(x: Array) -> Array:
+    """`x`, computed once: XLA would compute it anew for each copy that a broadcast makes.
+
+    A branch is the one thing that it never fuses across. Both of these give `x`.
+    """
+    if not x.size:
+        return x
+    return lax.cond(jnp.isnan(x[(0,) * x.ndim]), lambda x: x + 0.0 * jnp.isnan(x), lambda x: x, x)
+
+
 def total(terms: Array) -> Array:
     """The sum over the last axis."""
     return _tree_sum(lambda x: x, terms)

@@ -111,7 +111,7 @@ def _tiled(task: Task, plan: Plan, shape: Shape, workers: int | None) -> Plan:
         shape.prefers_lanes or shape.states <= (20 if task.best_path else 32)
     )
     if lanes_last and lanes < count:
-        lanes = _ceil(lanes, 8) * 8
+        lanes = max(lanes // 16, 1) * 16 if shape.prefers_lanes else _ceil(lanes, 8) * 8
     # Along the states, XLA does better with the plain reductions of a log-sum-exp.
     ring = LogSumExp() if isinstance(plan.ring, LogSumExp) and not lanes_last else plan.ring
     return replace(plan, ring=ring, lanes=lanes if workers else None, lanes_last=lanes_last)
