@@ -1,6 +1,6 @@
 """Exact, fast, differentiable hidden Markov models on JAX."""
 
-from jaxhmm import emissions, transitions
+from jaxhmm import emissions, limits, transitions
 from jaxhmm.core.inference import (
     align,
     backward,
@@ -27,6 +27,7 @@ from jaxhmm.fitting.result import Comparison, Fit
 from jaxhmm.fitting.search import compare_states, fit
 from jaxhmm.fitting.space import trainable
 from jaxhmm.fitting.steps import e_step, m_step
+from jaxhmm.fitting.streams import Stream
 from jaxhmm.labels import InOrder
 from jaxhmm.markov.chain import MarkovChain
 from jaxhmm.markov.classifier import MarkovClassifier
@@ -52,6 +53,7 @@ __all__ = [
     "Sample",
     "Segment",
     "Statistics",
+    "Stream",
     "align",
     "backward",
     "compare_states",
@@ -64,6 +66,7 @@ __all__ = [
     "fit_gradient",
     "fit_labelled",
     "forward",
+    "limits",
     "log_likelihood",
     "m_step",
     "pair_posteriors",

@@ -9,12 +9,13 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxhmm import labels as known_states
-from jaxhmm.core import checks, operations
+from jaxhmm.core import checks, operations, sizes
 from jaxhmm.core.alignment import Aligned
 from jaxhmm.core.problem import Problem, is_traced, placed
 from jaxhmm.core.schedules import Method
 from jaxhmm.data import ragged
 from jaxhmm.data.sequences import Sequences
+from jaxhmm.data.values import blocks
 from jaxhmm.emissions import Emission
 from jaxhmm.labels import InOrder
 from jaxhmm.reporting import report
@@ -44,6 +45,15 @@ def run(
     """`paths` are the operation's further arguments, each laid out as the data is."""
     chain, view, dynamics = model
     items = data if isinstance(data, list) else [data]
+    if not is_traced((model, [item.values for item in items[:1]])):
+        moves = (
+            view.num_states**2
+            if operation is operations.pair_posteriors
+            else sum(x.size for x in jax.tree.leaves(chain[1]))
+        )
+        count = items[0].lengths.size * len(items)
+        steps = items[0].lengths.size * sum(item.steps for item in items)
+        sizes.check(operation, count, steps, view.num_expanded, moves)
 
     def solve(lengths: Any, values: Any, inputs: Any, labels: Any, *paths: Any) -> Any:
         if isinstance(values, jax.Array) and not (view.num_inputs or view.num_lags):
@@ -85,14 +95,14 @@ def run(
 def _is_plain_sequence(data: Sequences) -> bool:
     """Whether it is one whole sequence on the host, and so can be padded to a round length."""
     on_host = not isinstance(data.values, jax.Array) and not is_traced((data.lengths, data.inputs))
-    return on_host and not data.lengths.ndim and data.lengths == data.steps
+    return on_host and not data.lengths.ndim and data.lengths == data.steps <= ragged.LONGEST_PADDED
 
 
 def check_observations(emission: Emission, items: list[Sequences]) -> None:
     for name, given, values, lengths, steps, *_ in items:
         values = emission.encode(np.asarray(values)) if isinstance(values, jax.Array) else values
-        invalid = emission.invalid(values)
-        if invalid.any():
+        if any(emission.invalid(block).any() for block in blocks(values)):
+            invalid = emission.invalid(values)
             active = checks.within(lengths, steps)
             active = active.reshape(active.shape + (1,) * (invalid.ndim - active.ndim))
             shown = np.array(list(given)) if isinstance(given, str) else np.asarray(given)

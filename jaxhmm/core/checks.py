@@ -10,6 +10,7 @@ import numpy as np
 from jaxhmm.core.problem import is_traced
 
 X64_ADVICE = 'turn on 64-bit mode with jax.config.update("jax_enable_x64", True)'
+MOST_STEPS = 2_000_000_000  # steps are counted in int32, with room for padding
 
 
 def default_float() -> np.dtype:
@@ -98,6 +99,10 @@ def whole_numbers(
 
 def sequence_lengths(lengths: Any, batch: tuple[int, ...], steps: int) -> Any:
     """`lengths` as int32 of shape `batch`; every sequence is `steps` long if it is None."""
+    if isinstance(steps, int) and steps > MOST_STEPS:
+        raise ValueError(
+            f"A sequence may have {MOST_STEPS} steps, not {steps}; stream a longer one."
+        )
     if lengths is None:
         symbolic = not all(isinstance(size, int) for size in (*batch, steps))
         return (jnp if symbolic else np).full(batch, steps, np.int32)

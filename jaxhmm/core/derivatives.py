@@ -3,14 +3,19 @@
 import math
 from dataclasses import replace
 from functools import partial, reduce
+from itertools import compress
+from operator import itemgetter
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
+from jax.tree_util import Partial
 
 from jaxhmm.core import schedules
-from jaxhmm.core.problem import Outcome, Problem, end_rows, is_traced
+from jaxhmm.core.problem import Outcome, Pool, Problem, end_rows, is_traced
 from jaxhmm.core.schedules import Method, plans, pooling
 from jaxhmm.core.scores import path_score
 from jaxhmm.core.tasks import COUNTS, LIKELIHOOD, PAIRS, VITERBI, Task
@@ -26,12 +31,20 @@ def _differentiable(task: Task, method: Method, problem: Problem) -> Outcome:
     return schedules.solve(task, method, problem)
 
 
-@_differentiable.defjvp
+@partial(_differentiable.defjvp, symbolic_zeros=True)
 def _jvp(task: Task, method: Method, primals: tuple, tangents: tuple) -> tuple[Outcome, Outcome]:
+    (problem,), (change,) = primals, tangents
+    fixed = problem.emit is not None and all(map(_is_zero, jax.tree.leaves(change.observations)))
+    if task is LIKELIHOOD and fixed and not problem.is_symbolic and plans.Shape.of(problem).long:
+        change = jax.tree.map(
+            _instantiated, *(replace(x, observations=()) for x in (problem, change))
+        )
+        log_weight, slope = _with_pooled_slope(method, problem, change)
+        return Outcome(log_weight, (), ()), Outcome(slope, (), ())
+
+    (change,) = tangents = jax.tree.map(_instantiated, primals, tangents)
     if task not in (LIKELIHOOD, VITERBI):
         return jax.jvp(partial(schedules.solve, task, "scan"), primals, tangents)
-
-    (problem,), (change,) = primals, tangents
     if problem.emit is not None:
         problem, change = jax.jvp(_emitted, primals, tangents)
 
@@ -51,6 +64,58 @@ def _jvp(task: Task, method: Method, primals: tuple, tangents: tuple) -> tuple[O
     else:
         log_weight, slope = _with_slope(method, problem, change)
     return Outcome(log_weight, (), ()), Outcome(slope, (), ())
+
+
+def _is_zero(tangent: Any) -> bool:
+    return isinstance(tangent, SymbolicZero)
+
+
+def _instantiated(primal: Any, tangent: Any) -> Any:
+    if not _is_zero(tangent):
+        return tangent
+    if tangent.dtype == jax.dtypes.float0:
+        return np.zeros(tangent.shape, tangent.dtype)
+    return jnp.zeros_like(primal)
+
+
+def _with_pooled_slope(method: Method, problem: Problem, change: Problem) -> tuple[Array, Array]:
+    """For long sequences: each one's gradient is added up a tile at a time, as in fitting."""
+    flat, batch, found = problem.flattened(), problem.lengths.shape, []
+    floats = [x.dtype != jax.dtypes.float0 for x in jax.tree.leaves(change.emit)]
+    changes = (
+        change.log_initial,
+        change.transition,
+        change.log_final,
+        list(compress(jax.tree.leaves(change.emit), floats)),
+    )
+    for row in range(flat.num_sequences):
+        alone = (
+            flat if flat.num_sequences == 1 else flat.map_sequences(itemgetter(slice(row, row + 1)))
+        )
+        pool = Pool(np.ones(1, problem.log_initial.dtype), Partial(_emit_slopes, problem.emit))
+        log_weight, *_, totals = _pooled(method, replace(alone, pool=pool))
+        each = zip(jax.tree.leaves(totals), jax.tree.leaves(changes), strict=True)
+        slope = sum((count * jnp.where(count == 0, 0, moved)).sum() for count, moved in each)
+        found.append((log_weight[0], slope))
+    log_weights, slopes = (jnp.stack(column).reshape(batch) for column in zip(*found, strict=True))
+    return log_weights, slopes
+
+
+def _emit_slopes(emit: Partial, observations: Any, weights: Array, kept: Array) -> list[Array]:
+    densities, pull_back = jax.vjp(lambda emit: emit(observations, kept), emit)
+    (slopes,) = pull_back(weights.astype(densities.dtype))
+    return [x for x in jax.tree.leaves(slopes) if x.dtype != jax.dtypes.float0]
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _pooled(method: Method, problem: Problem) -> Outcome:
+    dtype = problem.log_initial.dtype
+    return jax.tree.map(lambda x: jnp.asarray(x, dtype), schedules.pool(method, problem))
+
+
+_pooled.defjvp(
+    lambda _, primals, tangents: jax.jvp(partial(schedules.pool, "scan"), primals, tangents)
+)
 
 
 @jax.jit

@@ -1,5 +1,6 @@
 """Check the log-potentials given to a public function, and run an operation on them."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxhmm.core import checks, operations
+from jaxhmm.core import checks, operations, sizes
 from jaxhmm.core.alignment import Aligned
 from jaxhmm.core.problem import Problem, is_traced, placed
 from jaxhmm.core.schedules import Method
@@ -39,6 +40,9 @@ def call(
     *batch, steps, size = emission.shape
     lengths = checks.sequence_lengths(lengths, tuple(batch), steps)
     moves, given = _moves(log_transition, emission.shape, lengths)
+    if not is_traced((emission, log_initial, moves, lengths)):
+        count = size**2 if isinstance(moves, Dense) else sum(x.size for x in jax.tree.leaves(moves))
+        sizes.check(operation, math.prod(batch), math.prod(batch) * steps, size, count)
     ends = {"log_initial": log_initial} | ({} if log_final is None else {"log_final": log_final})
     ends = {name: checks.numbers(name, x) for name, x in ends.items()}
     dtype = _precision(emission, *jax.tree.leaves((ends, moves)))

@@ -15,7 +15,7 @@ from jaxhmm.core.structures import Structure
 class Pool(NamedTuple):
     """How to add up what a batch says about a model."""
 
-    weights: Array  # [...]: how many times each sequence counts
+    weights: Any  # [...]: how many times each sequence counts
     tally: Partial
     """Sums over observations `[N, *event]`, given their weights `[N, K]` and which `[N]` count."""
 

@@ -24,6 +24,7 @@ class Answer(NamedTuple):
     sums: Any = ()  # arrays that add up over windows
     seams: tuple[Array, ...] = ()  # arrays [2, n], on which neighbouring windows must agree
     totals: Any = ()  # arrays that add up over tiles; see `Task.pooled`
+    edge: Any = ()  # [K]: the log message for the next window, if they run in turn
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Real
 from typing import Any
 
@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxhmm.core import checks
-from jaxhmm.data.values import as_array, is_missing
+from jaxhmm.data.values import as_array, converted, is_missing
 
 
 def _fold(token: Any) -> Any:
@@ -94,12 +94,15 @@ class Alphabet:
             return self._encode_numbers(jnp, data)
         dtype = np.dtype(np.uint8 if self.unknown_code < 256 else np.uint32)
         if isinstance(data, str):
-            text = data.translate(_CharacterCodes(self))
-            codec = "latin-1" if dtype == np.uint8 else "utf-32-le"
-            return np.frombuffer(text.encode(codec, "surrogatepass"), dtype)
+            codes, codec = _CharacterCodes(self), "latin-1" if dtype == np.uint8 else "utf-32-le"
+
+            def of_text(text: str) -> np.ndarray:
+                return np.frombuffer(text.translate(codes).encode(codec, "surrogatepass"), dtype)
+
+            return converted(of_text, data, dtype)
         array = as_array(data)
         if array.dtype.kind in "biuf":
-            return self._encode_numbers(np, array).astype(dtype)
+            return converted(partial(self._encode_numbers, np), array, dtype)
         return np.fromiter(map(self.code, array.flat), dtype, array.size).reshape(array.shape)
 
     def _encode_numbers(self, xp: Any, x: Any) -> Any:

@@ -13,6 +13,8 @@ import numpy as np
 from jaxhmm.core.problem import is_traced
 from jaxhmm.core.results import own_steps
 
+LONGEST_PADDED = 1 << 24  # steps: a longer sequence takes longer to run than to compile for
+
 
 def _round_up(size: int, coarse_below: int) -> int:
     """To a power of two or, where that would waste much, to a quarter step between two."""
@@ -22,7 +24,7 @@ def _round_up(size: int, coarse_below: int) -> int:
 
 
 def padded_length(length: int) -> int:
-    return _round_up(max(length, 16), 256)
+    return _round_up(max(length, 16), 256) if length <= LONGEST_PADDED else length
 
 
 def buckets(lengths: np.ndarray) -> list[np.ndarray]:
@@ -54,6 +56,8 @@ def pad(sequences: Sequence[Any], shape: tuple[int, int]) -> Any:
     """One batch, from sequences that are each an array or a pytree of arrays."""
 
     def pad_arrays(*arrays: np.ndarray) -> np.ndarray:
+        if shape == (1, len(arrays[0])):
+            return arrays[0][None]
         batch = np.zeros((*shape, *arrays[0].shape[1:]), arrays[0].dtype)
         for row, array in zip(batch, arrays, strict=False):
             row[: len(array)] = array

@@ -1,8 +1,9 @@
 """Training data, checked once and laid out for many passes."""
 
+import itertools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -14,12 +15,17 @@ from jaxhmm import labels as known_states
 from jaxhmm import runner
 from jaxhmm.core import checks
 from jaxhmm.core.problem import is_traced
-from jaxhmm.data import ragged
+from jaxhmm.core.schedules import host
+from jaxhmm.data import ragged, sequences
 from jaxhmm.data.sequences import Sequences
+from jaxhmm.data.values import blocks
 from jaxhmm.fitting import scales
+from jaxhmm.fitting.space import blank_steps
+from jaxhmm.model import HMM
 from jaxhmm.view import Steps, View
 
 SMALLEST_BATCH = 1024  # steps: all small data sets then share one compiled program
+SAMPLE = 1024
 COARSE_BATCH = 4096  # steps: up to this, sizes are powers of two
 
 
@@ -27,6 +33,25 @@ class Batch(NamedTuple):
     steps: Steps  # [B, T, ...]
     lengths: Any  # [B]
     weights: Any  # [B]; 0 for a row that only pads
+
+
+class Summary(NamedTuple):
+    """What a fit must know of its data beforehand. Those of several parts add."""
+
+    observations: Any  # the weighted number of steps at which something was observed
+    steps: Any
+    sequences: Any
+    weight: Any  # of all the sequences
+    gaps: Any  # how many vectors are missing in part
+    sizes: Any  # `scales.histograms` for each leaf of the emission's observations
+
+    def floor(self, *, coarse: bool = False) -> Any:
+        """The least deviation that a state may have."""
+        return jax.tree.map(lambda x: scales.floor(x, coarse), self.sizes)
+
+    @property
+    def mean_weight(self) -> float:
+        return float(self.weight / self.sequences)
 
 
 def read_weights(weights: Any, shape: tuple[int, ...]) -> Any:
@@ -53,6 +78,31 @@ class Corpus:
     lengths: np.ndarray
     weights: np.ndarray
     name: Callable[[int], str]  # what an error should call a sequence
+    devices: Sequence[Any] = (None,)  # to share the batches among
+
+    @classmethod
+    def read(
+        cls,
+        model: HMM,
+        data: Any,
+        lengths: Any = None,
+        inputs: Any = None,
+        labels: Any = None,
+        weights: Any = None,
+        *,
+        devices: Sequence[Any] = (None,),
+        complete: bool = False,
+    ) -> Self:
+        """`data` may have been read already. If `complete`, every step must have its label."""
+        view = model._view()
+        known_states.check_order(labels, view.is_expanded)
+        if not isinstance(data[0] if isinstance(data, list) and data else data, Sequences):
+            data = sequences.read(data, lengths, view, inputs)
+        corpus = cls.of(
+            view, data, known_states.read(labels, data, model.states, complete=complete), weights
+        )
+        scales.check_resolution(data if isinstance(data, list) else [data])
+        return replace(corpus, devices=devices)
 
     @classmethod
     def of(
@@ -84,18 +134,28 @@ class Corpus:
     @cached_property
     def groups(self) -> list[np.ndarray]:
         """The sequences in each batch."""
-        return ragged.buckets(self.lengths)
+        shares = (np.array_split(rows, len(self.devices)) for rows in ragged.buckets(self.lengths))
+        return [rows for share in shares for rows in share if len(rows)]
 
     @cached_property
     def batches(self) -> list[Batch]:
-        return [self.batch(rows, _shape(self.lengths[rows])) for rows in self.groups]
+        if not self.sequences:  # the statistics still need their shapes
+            steps = Steps(jax.tree.map(lambda x: x[None], blank_steps(self.view)), None)
+            return [Batch(steps, np.zeros(1, np.int32), np.zeros(1, checks.default_float()))]
+        each = zip(self.groups, itertools.cycle(self.devices))
+        return [self.batch(rows, _shape(self.lengths[rows]), device) for rows, device in each]
 
-    def batch(self, rows: np.ndarray, shape: tuple[int, int]) -> Batch:
+    def corpora(self) -> Iterator[Self]:
+        yield self
+
+    def batch(self, rows: np.ndarray, shape: tuple[int, int], device: Any = None) -> Batch:
         weights = np.zeros(shape[0], checks.default_float())
         weights[: len(rows)] = self.weights[rows]
         steps = ragged.pad([self.sequences[i] for i in rows], shape)
         steps = steps._replace(labels=known_states.batched(steps.labels))
-        return Batch(jax.device_put(steps), ragged.pad_lengths(self.lengths[rows], shape), weights)
+        return Batch(
+            jax.device_put(steps, device), ragged.pad_lengths(self.lengths[rows], shape), weights
+        )
 
     @cached_property
     def padded_steps(self) -> int:
@@ -104,6 +164,8 @@ class Corpus:
     @cached_property
     def joined(self) -> Steps:
         """All sequences end to end."""
+        if not self.sequences:
+            return Steps(jax.tree.map(lambda x: np.asarray(x)[:0], blank_steps(self.view)), None)
         if len(self.sequences) == 1:
             return self.sequences[0]
         return jax.tree.map(lambda *rows: np.concatenate(rows), *self.sequences)
@@ -124,30 +186,30 @@ class Corpus:
         """Whether something was observed at each step of `joined`."""
         return ~self.view.is_missing(self.joined.observations)
 
-    @property
-    def has_gaps(self) -> bool:
-        """Whether any vector is missing in part."""
-        missing = [np.isnan(x) for x in jax.tree.leaves(self.emitted) if x.ndim == 2]
-        return any(x.any() and (x != x[:, :1]).any() for x in missing)
-
     @cached_property
-    def num_observations(self) -> float:
-        """The weighted number of steps at which something was observed."""
-        if not self.sequences:
-            return 0.0
-        starts = np.cumsum(self.lengths) - self.lengths
-        return float(np.add.reduceat(self.seen, starts, dtype=np.int64) @ self.weights)
+    def summary(self) -> Summary:
+        """It takes a block of steps at a time, so that a long sequence needs no more room."""
+        ends, start = np.cumsum(self.lengths), 0
+        total: Any = ()
+        for block in blocks(self.joined.observations):
+            own, seen = self.view.own(block), np.flatnonzero(~self.view.is_missing(block)) + start
+            observed = np.diff(np.searchsorted(seen, ends), prepend=0) @ self.weights
+            missing = [np.isnan(x) for x in jax.tree.leaves(own) if x.ndim == 2]
+            gaps = sum((x != x[:, :1]).sum() for x in missing if x.any())
+            sizes = jax.tree.map(scales.histograms, own)
+            total = host.plus(total, Summary(observed, 0, 0, 0, gaps, sizes))
+            start += len(jax.tree.leaves(block)[0])
+        return total._replace(steps=start, sequences=len(ends), weight=self.weights.sum())
 
     @cached_property
     def sample(self) -> Any:
-        """A fixed number of observations, evenly spread."""
-        steps = np.flatnonzero(self.seen)
-        steps = steps[np.linspace(0, len(steps) - 1, 1024).astype(int)]
-        return jax.tree.map(lambda x: x[steps], self.joined.observations)
-
-    def floor(self, *, coarse: bool = False) -> Any:
-        """The least deviation that a state may have; see `scales.floor`."""
-        return jax.tree.map(lambda x: scales.floor(x, coarse), self.emitted)
+        """A fixed number of observations, evenly spread; zeros if there are none."""
+        steps = np.arange(0, self.lengths.sum(), self.lengths.sum() // (16 * SAMPLE) + 1)
+        spread = jax.tree.map(lambda x: x[steps], self.joined.observations)
+        if not len(seen := np.flatnonzero(~self.view.is_missing(spread))):
+            return jax.tree.map(lambda x: np.zeros((SAMPLE, *x.shape[1:]), x.dtype), spread)
+        chosen = seen[np.linspace(0, len(seen) - 1, SAMPLE).astype(int)]
+        return jax.tree.map(lambda x: x[chosen], spread)
 
     def excerpt(self, steps: int, rng: np.random.Generator) -> Self:
         """About that many steps, as random pieces; those with known states are taken first."""

@@ -1,18 +1,20 @@
 """Baum-Welch from a given model."""
 
+import os
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxhmm.data import sequences
 from jaxhmm.fitting import gradient
 from jaxhmm.fitting.loop import Stopping, follow
 from jaxhmm.fitting.objective import Objective, Point, row, stacked
 from jaxhmm.fitting.prior import Prior
 from jaxhmm.fitting.result import Fit
 from jaxhmm.fitting.space import Frozen
+from jaxhmm.fitting.streams import FIELDS, source_of
 from jaxhmm.model import HMM, ready
 
 Step = Callable[[HMM], tuple[Point, HMM]]
@@ -30,6 +32,8 @@ def fit_em(
     prior: Prior | None = None,
     stationary: bool = False,
     floor: float | None = None,
+    distributed: bool = False,
+    checkpoint: str | os.PathLike | None = None,
     max_steps: int = 1000,
     tol: float = 1e-4,
     progress: bool | None = None,
@@ -39,7 +43,7 @@ def fit_em(
     If a part has no M-step, it uses L-BFGS instead. Ctrl-C returns the fit so far.
 
     Args:
-        data, lengths, inputs: as the model's methods take them.
+        data, lengths, inputs: as the model's methods take them. `data` may also be a `Stream`.
         labels: known states, with None or -1 where unknown; a mask of allowed ones; or `InOrder`.
         weights: how many times each sequence counts.
         frozen: names such as `"transition"`, `"emission"` or `"emission.means"`; or a dict from
@@ -47,6 +51,8 @@ def fit_em(
         prior: makes it climb the posterior.
         stationary: whether the start is the transitions' stationary distribution.
         floor: the least standard deviation; by default one that follows each column's scale.
+        distributed: whether `data` is this process's share, and all processes make this call.
+        checkpoint: a file to keep the progress in, and to go on from if it exists.
         tol: it has converged when several steps together gain less log-likelihood than this.
             At 0 it takes all `max_steps`.
         progress: whether a long fit shows a bar; by default, on a terminal or in a notebook.
@@ -57,28 +63,29 @@ def fit_em(
     >>> result.converged, [round(rate) for rate in result.model.emission.rates.tolist()]
     (True, [2, 40])
     """
-    stopping, model = Stopping(max_steps, tol, progress).check(), ready(model)
+    stopping, model = Stopping(max_steps, tol, progress, checkpoint).check(), ready(model)
+    given = dict(zip(FIELDS, (data, lengths, inputs, labels, weights), strict=True))
     objective = Objective.of(
         model,
-        sequences.read(data, lengths, model._view(), inputs),
-        labels=labels,
-        weights=weights,
+        source_of(model, given, jax.local_devices() if distributed else [None]),
         frozen=frozen,
         prior=prior,
         stationary=stationary,
         floor=floor,
+        distributed=distributed,
     )
     start = objective.space.anchor
     if not objective.space.has_m_step:
         return Fit.of(objective, *gradient.climb(objective, start, stopping))
-    points = ((1, row(point, 0)) for point in _iterates(objective.em_step, stacked([start])))
-    return Fit.of(objective, *follow(objective, points, stopping))
+    return Fit.of(objective, *follow(objective, partial(_iterates, objective), stopping))
 
 
-def _iterates(step: Step, stack: HMM) -> Iterator[Point]:
+def _iterates(objective: Objective, stack: HMM | None) -> Iterator[tuple[int, Point, HMM]]:
+    stack = stacked([objective.space.anchor]) if stack is None else stack
     while True:
-        point, stack = step(stack)
-        yield point
+        point, successors = objective.em_step(stack)
+        yield 1, row(point, 0), stack
+        stack = successors
 
 
 def accelerated(step: Step, stack: HMM) -> Iterator[Point]:

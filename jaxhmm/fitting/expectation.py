@@ -1,10 +1,10 @@
 """The E-step, on which every way of fitting rests."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import reduce
-from typing import Any, NamedTuple
+from itertools import islice
+from typing import Any, NamedTuple, NoReturn
 
 import jax
 import numpy as np
@@ -12,11 +12,11 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxhmm.core import alignment, schedules
-from jaxhmm.core.problem import Pool, Problem
+from jaxhmm.core.problem import Outcome, Pool, Problem
 from jaxhmm.core.schedules import Method
 from jaxhmm.core.schedules.pooling import Totals
 from jaxhmm.data import parameters
-from jaxhmm.fitting.corpus import Batch
+from jaxhmm.fitting.corpus import Batch, Corpus
 from jaxhmm.labels import InOrder
 from jaxhmm.model import HMM
 from jaxhmm.transitions.dynamics import Chain
@@ -48,29 +48,53 @@ def slopes(view: View, steps: Steps, weights: Array, kept: Array) -> list[Array]
     return view.slopes(view.blanked(steps.observations, kept), weights)
 
 
-def expect(
-    chain: Chain, view: View, batches: Sequence[Batch], tally: Callable, method: Method
-) -> tuple[list, Any, Totals]:
-    """Each batch's log-likelihoods; their weighted sum; and the counts, with `tally`'s sums.
+def nothing(*_: Any) -> tuple:
+    return ()
 
-    Concrete results are NumPy arrays, added up in float64.
-    """
-    log_likelihoods, parts = [], []
-    for steps, lengths, weights in batches:
-        pool = Pool(weights, Partial(tally, view))
-        problem = Problem(*chain, steps, lengths, Partial(View.scored, view), pool)
-        if isinstance(steps.labels, InOrder):
-            unlabelled = replace(problem, observations=steps._replace(labels=None))
-            outcome = alignment.pooled(method, unlabelled, steps.labels.states)
-        else:
-            outcome = schedules.pool(method, problem)
-        xp = parameters.namespace(outcome)
-        outcome = jax.tree.map(np.float64, outcome) if xp is np else outcome
-        log_likelihoods.append(outcome.log_weight)
-        parts.append(
-            ((weights * xp.where(weights > 0, outcome.log_weight, 0)).sum(), outcome.totals)
-        )
-    return log_likelihoods, *reduce(lambda a, b: jax.tree.map(operator.add, a, b), parts)
+
+def pooled(chain: Chain, view: View, batch: Batch, tally: Callable, method: Method) -> Outcome:
+    """Each sequence's `log_weight`, and as `totals` the counts, with `tally`'s sums."""
+    steps, lengths, weights = batch
+    pool = Pool(weights, Partial(tally, view))
+    problem = Problem(*chain, steps, lengths, Partial(View.scored, view), pool)
+    if not isinstance(steps.labels, InOrder):
+        return schedules.pool(method, problem)
+    unlabelled = replace(problem, observations=steps._replace(labels=None))
+    return alignment.pooled(method, unlabelled, steps.labels.states)
+
+
+def expect(
+    chain: Chain, view: View, batches: Iterable[Batch], tally: Callable, method: Method
+) -> tuple[Any, Totals]:
+    """The weighted log-likelihood and the totals; if concrete, in NumPy and added in float64."""
+    started = ((batch.weights, pooled(chain, view, batch, tally, method)) for batch in batches)
+    total: Any = None
+    # Enough are started at once to keep every device busy.
+    while some := list(islice(started, jax.local_device_count())):
+        for weights, outcome in some:
+            xp = parameters.namespace(outcome)
+            outcome = jax.tree.map(np.float64, outcome) if xp is np else outcome
+            part = (weights * xp.where(weights > 0, outcome.log_weight, 0)).sum(), outcome.totals
+            total = part if total is None else jax.tree.map(operator.add, total, part)
+    return total
+
+
+def explain(model: HMM, corpora: Iterable[Corpus]) -> NoReturn:
+    """Name the first sequence that the model cannot score."""
+    for corpus in corpora:
+        scores = np.zeros(len(corpus.lengths))
+        for rows, batch in zip(corpus.groups, corpus.batches, strict=False):
+            outcome = pooled(model._chain(), model._view(), batch, nothing, "auto")
+            scores[rows] = np.asarray(outcome.log_weight)[: len(rows)]
+        if np.isnan(scores).any():
+            name = corpus.name(int(np.isnan(scores).argmax()))
+            raise ValueError(f"The model holds NaN or infinite parameters, or gives NaN on {name}.")
+        if np.isinf(scores).any():
+            raise ValueError(
+                f"{corpus.name(int(np.isinf(scores).argmax()))} is impossible under the model and "
+                "any labels, so nothing can be learned from it. Remove it, or the zeros."
+            )
+    raise ValueError("The model cannot score the data; if that is shared, see the other processes.")
 
 
 def in_own_terms(model: HMM, log_likelihood: Any, totals: Totals) -> Statistics:

@@ -2,6 +2,7 @@
 
 import math
 import operator
+import os
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from itertools import islice
@@ -11,13 +12,14 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxhmm.data import ragged, sequences
-from jaxhmm.fitting.corpus import Batch, Corpus
+from jaxhmm.data import ragged
+from jaxhmm.fitting.corpus import Batch
 from jaxhmm.fitting.loop import Climb, Stopping, follow
 from jaxhmm.fitting.objective import Context, Objective, Point, traced_loss
 from jaxhmm.fitting.prior import Prior
 from jaxhmm.fitting.result import Fit
 from jaxhmm.fitting.space import Frozen, Params, project
+from jaxhmm.fitting.streams import FIELDS, source_of
 from jaxhmm.model import HMM, ready
 
 if TYPE_CHECKING:  # elsewhere it is imported when needed, to keep `import jaxhmm` quick
@@ -42,6 +44,8 @@ def fit_gradient(
     floor: float | None = None,
     batch_size: int | None = None,
     seed: int = 0,
+    distributed: bool = False,
+    checkpoint: str | os.PathLike | None = None,
     max_steps: int = 1000,
     tol: float = 1e-4,
     progress: bool | None = None,
@@ -57,7 +61,7 @@ def fit_gradient(
             entry for each pass through the data.
         seed: for the order of the minibatches.
     """
-    stopping, model = Stopping(max_steps, tol, progress).check(), ready(model)
+    stopping, model = Stopping(max_steps, tol, progress, checkpoint).check(), ready(model)
     if optimizer is not None and not hasattr(optimizer, "update"):
         raise TypeError(
             f"optimizer is of type {type(optimizer).__name__}, but must be one such as "
@@ -67,37 +71,39 @@ def fit_gradient(
         raise ValueError(
             "batch_size must be at least 1, and needs an optimizer such as optax.adam(0.05)."
         )
+    given = dict(zip(FIELDS, (data, lengths, inputs, labels, weights), strict=True))
     objective = Objective.of(
         model,
-        sequences.read(data, lengths, model._view(), inputs),
-        labels=labels,
-        weights=weights,
+        source_of(model, given, jax.local_devices() if distributed else [None]),
         frozen=frozen,
         prior=prior,
         stationary=stationary,
         floor=floor,
+        distributed=distributed,
     )
     if optimizer is None:
         return Fit.of(objective, *climb(objective, objective.space.anchor, stopping))
-    if batch_size is None or batch_size >= len(objective.corpus.lengths):
-        points = _whole_batches(objective, optimizer)
+    if batch_size is None or batch_size >= objective.summary.sequences:
+        points = partial(_whole_batches, objective, optimizer)
+    elif distributed:
+        raise ValueError("A distributed fit takes whole batches; leave batch_size out.")
     else:
-        rng = np.random.default_rng(seed)
-        points = _minibatches(objective, optimizer, batch_size, max_steps, rng)
+        points = partial(_minibatches, objective, optimizer, batch_size, max_steps, seed)
     return Fit.of(objective, *follow(objective, points, stopping, ascends=False))
 
 
 def climb(objective: Objective, start: HMM, stopping: Stopping) -> Climb:
     """By L-BFGS."""
-    return follow(objective, ((1, point) for point in ascent(objective, start)), stopping)
+    return follow(objective, partial(ascent, objective, start), stopping)
 
 
-def ascent(objective: Objective, start: HMM) -> Iterator[Point]:
+def ascent(objective: Objective, start: HMM, state: Any = None) -> Iterator[tuple[int, Point, Any]]:
     def evaluate(params: Params) -> tuple[Point, float, Params]:
         point, _, slope = objective.gradient(params)
-        return point, -point.objective / objective.corpus.num_observations, slope
+        return point, -point.objective / objective.summary.observations, slope
 
-    return lbfgs(evaluate, objective.space.params(project(objective.space, start)))
+    params = objective.space.params(project(objective.space, start))
+    return ((1, *step) for step in lbfgs(evaluate, params, state))
 
 
 @cache
@@ -108,30 +114,26 @@ def _quasi_newton() -> tuple[Callable, Callable]:
     return jax.jit(transform.init), jax.jit(transform.update)
 
 
-def lbfgs(evaluate: Evaluate, params: Params) -> Iterator[Any]:
-    """What `evaluate` gives at the start and after each step, until no step gains.
+def lbfgs(evaluate: Evaluate, params: Params, state: Any = None) -> Iterator[tuple[Any, Any]]:
+    """What `evaluate` gives at the start and after each step that gains; and the state there.
 
     optax picks the directions. The line search is on the host, so that the loss is compiled once,
     runs on all cores, and is compared in float64.
     """
-    found, loss, slope = evaluate(params)
-    yield found
-    if not params:
-        return
     begin, update = _quasi_newton()
-    params = jax.tree.map(np.asarray, params)
-    state, fresh = begin(params), True
-    while True:
-        direction, state = update(slope, state, params)
+    params, memory, fresh = state or (jax.tree.map(np.asarray, params), begin(params), True)
+    found, loss, slope = evaluate(params)
+    yield found, (params, memory, fresh)
+    while params:
+        direction, memory = update(slope, memory, params)
         step = _line_search(evaluate, params, loss, slope, jax.tree.map(np.asarray, direction))
         if step is not None:
-            params, found, loss, slope = step
-            fresh = False
-            yield found
+            (params, found, loss, slope), fresh = step, False
+            yield found, (params, memory, fresh)
         elif fresh:
             return
         else:  # the remembered curvature may mislead, so try once without it
-            state, fresh = begin(params), True
+            memory, fresh = begin(params), True
 
 
 def _dot(a: Params, b: Params) -> float:
@@ -175,34 +177,45 @@ def _begin(optimizer: Any, params: Params) -> Any:
     return optimizer.init(params)
 
 
-def _whole_batches(objective: Objective, optimizer: Any) -> Iterator[tuple[int, Point]]:
+def _whole_batches(
+    objective: Objective, optimizer: Any, state: Any
+) -> Iterator[tuple[int, Point, Any]]:
     params = objective.space.params(objective.space.anchor)
-    state, context = _begin(optimizer, params), objective.context()
+    state = state or (params, _begin(optimizer, params))
+    context = objective.context()
+    context = context if objective.at_hand else context._replace(batches=None)
     while True:
-        point, *descent = objective.gradient(params)
-        yield 1, point
-        params, state = _update(optimizer, context, params, state, *descent)
+        point, *descent = objective.gradient(state[0])
+        yield 1, point, state
+        state = _update(optimizer, context, *state, *descent)
 
 
 def _minibatches(
-    objective: Objective, optimizer: Any, size: int, steps: int, rng: np.random.Generator
-) -> Iterator[tuple[int, Point]]:
+    objective: Objective, optimizer: Any, size: int, most: int, seed: int, state: Any
+) -> Iterator[tuple[int, Point, Any]]:
     params = objective.space.params(objective.space.anchor)
-    state, taken = _begin(optimizer, params), 0
+    params, memory, steps = state or (params, _begin(optimizer, params), 0)
+    taken = 0
     while True:
-        yield taken, objective.gradient(params)[0]
-        steps, taken = steps - taken, 0
-        for batch in islice(_epoch(objective.corpus, size, rng), steps):
+        yield taken, objective.gradient(params)[0], (params, memory, steps)
+        rng, taken = np.random.default_rng([seed, int(steps)]), 0
+        for batch in islice(_epoch(objective, size, rng), most - steps):
             _, *descent = objective.gradient(params, batch)
-            params, state = _update(optimizer, objective.context(batch), params, state, *descent)
+            params, memory = _update(optimizer, objective.context(batch), params, memory, *descent)
             taken += 1
+        steps = steps + taken
 
 
-def _epoch(corpus: Corpus, size: int, rng: np.random.Generator) -> Iterator[Batch]:
-    """Shuffled minibatches, weighted so that each stands for the whole corpus."""
-    order = rng.permutation(len(corpus.lengths))
-    for rows in np.array_split(order, -(-len(order) // size)):
-        # A power of two, so that few shapes are compiled.
-        steps = min(1 << (int(corpus.lengths[rows].max()) - 1).bit_length(), corpus.lengths.max())
-        batch = corpus.batch(rows, (size, ragged.padded_length(int(steps))))
-        yield batch._replace(weights=batch.weights * (len(order) / len(rows)))
+def _epoch(objective: Objective, size: int, rng: np.random.Generator) -> Iterator[Batch]:
+    """Each part's sequences in shuffled minibatches, weighted so that each stands for all."""
+    for corpus in objective.source.corpora():
+        order = rng.permutation(len(corpus.lengths))
+        for rows in np.array_split(order, -(-len(order) // size)) if len(order) else ():
+            # A power of two, so that few shapes are compiled.
+            steps = min(
+                1 << (int(corpus.lengths[rows].max()) - 1).bit_length(), corpus.lengths.max()
+            )
+            batch = corpus.batch(rows, (size, ragged.padded_length(int(steps))))
+            yield batch._replace(
+                weights=batch.weights * (int(objective.summary.sequences) / len(rows))
+            )

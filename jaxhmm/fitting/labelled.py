@@ -12,6 +12,7 @@ from jaxhmm import labels as known_states
 from jaxhmm.data import parameters, sequences
 from jaxhmm.emissions import Categorical, Emission
 from jaxhmm.emissions.base import Frequencies, Role, template
+from jaxhmm.fitting.corpus import Corpus
 from jaxhmm.fitting.objective import Objective
 from jaxhmm.fitting.prior import Prior
 from jaxhmm.fitting.space import Frozen, map_roles, project, rows_of, unit_of, with_rows
@@ -72,14 +73,11 @@ def fit_labelled(
     )
     objective = Objective.of(
         ready(pattern),
-        read,
-        labels=labels,
-        weights=weights,
+        Corpus.read(pattern, read, labels=labels, weights=weights, complete=True),
         frozen=frozen,
         prior=Prior(emission=1 + smoothing),
         stationary=False,
         floor=floor,
-        all_labelled=True,
     )
     corpus, anchor = objective.corpus, objective.space.anchor
     starts, moves = count_moves(corpus, corpus.joined.labels, anchor)

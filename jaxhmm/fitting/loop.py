@@ -1,24 +1,36 @@
 """Follow an optimiser until it stops, and lose nothing on the way."""
 
 import operator
+import os
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxhmm.core import checks
-from jaxhmm.fitting.objective import Objective, Point, check_scores
+from jaxhmm.fitting import checkpoints
+from jaxhmm.fitting.objective import Objective, Point
 from jaxhmm.fitting.result import Stop
 
+CHECKPOINT_SECONDS = 5.0
 QUIET_SECONDS = 2.0  # before a progress bar appears
+
+
+Optimiser = Callable[[Any], Iterator[tuple[int, Point, Any]]]
+"""From None, or a state that it gave: that point and each later one, with the steps that were
+taken to reach it, and the state to begin at it from."""
 
 
 class Stopping(NamedTuple):
     max_steps: int
     tol: float
     progress: bool | None
+    checkpoint: str | os.PathLike | None = None
 
     def check(self) -> "Stopping":
         if operator.index(self.max_steps) < 0:
@@ -53,43 +65,63 @@ def progress_bar(title: str, total: int, shown: bool | None) -> Iterator[Any]:
         yield advance
 
 
+class _Progress(NamedTuple):
+    kept: Point
+    steps: Any
+    state: Any  # the optimiser's, at the latest point
+
+
 def follow(
     objective: Objective,
-    points: Iterator[tuple[int, Point]],
+    optimiser: Optimiser,
     stopping: Stopping,
     *,
     patience: int = 4,
     ascends: bool = True,
 ) -> Climb:
-    """`points` gives the start, and then each later point, with the steps taken to reach it.
+    """It has converged when `patience` points have gained less than `tol`, or when they run out.
 
-    It has converged when `patience` points have gained less than `tol`, or when they run out.
     If they need not ascend, the best is kept, and the last few must also have stopped swinging.
     """
-    _, kept = next(points)
-    check_scores(objective.corpus, kept.scores)
-    history, steps = [float(kept.objective)], 0
+    points = optimiser(None)
+    _, start, state = next(points)
+    objective.check(start)
+    history, now = [float(start.objective)], _Progress(start, 0, state)
+    path = None if stopping.checkpoint is None else Path(stopping.checkpoint)
+    identity = np.array([history[0], objective.summary.steps, objective.space.num_params])
+    if path and path.exists():
+        history, now = checkpoints.read(path, identity, now)
+        points = optimiser(now.state)
+        next(points)
     # Rounding a parameter moves every observation's score alike, which can hide a small gain.
-    noise = np.finfo(checks.default_float()).eps * objective.corpus.num_observations
+    noise = np.finfo(checks.default_float()).eps * objective.summary.observations
     patience *= 3 if noise > stopping.tol else 1
-    stop: Stop = "max_steps"
+
+    def has_converged() -> bool:
+        recent = history[-patience - 1 :]
+        gain = max(recent) - (recent[0] if ascends else min(recent) + 4 * noise)
+        return len(recent) > patience and stopping.tol > max(gain, 0)
+
+    def save() -> float:
+        if path and not (objective.distributed and jax.process_index()):
+            checkpoints.write(path, identity, history, now)
+        return time.monotonic()
+
+    stop: Stop | None = None
+    saved = -np.inf  # so that a path that cannot be written fails after one step
     try:
         with progress_bar("fitting", stopping.max_steps, stopping.progress) as advance:
-            while steps < stopping.max_steps and stop == "max_steps":
-                taken, point = next(points, (0, None))
-                if point is None:
-                    stop = "converged"
-                elif not np.isfinite(point.objective):
-                    stop = "diverged"
-                else:
-                    kept = point if ascends or point.objective > kept.objective else kept
-                    history.append(float(point.objective))
-                    steps += taken
-                    advance(taken, history[-1])
-                    recent = history[-patience - 1 :]
-                    gain = max(recent) - (recent[0] if ascends else min(recent) + 4 * noise)
-                    if len(recent) > patience and stopping.tol > max(gain, 0):
-                        stop = "converged"
+            while not has_converged() and now.steps < stopping.max_steps:
+                taken, point, state = next(points, (0, None, None))
+                if point is None or not np.isfinite(point.objective):
+                    stop = "converged" if point is None else "diverged"
+                    break
+                kept = point if ascends or point.objective > now.kept.objective else now.kept
+                now = _Progress(kept, now.steps + taken, state)
+                history.append(float(point.objective))
+                advance(taken, history[-1])
+                saved = save() if time.monotonic() - saved >= CHECKPOINT_SECONDS else saved
     except KeyboardInterrupt:
         stop = "interrupted"
-    return Climb(kept, history, stop)
+    save()
+    return Climb(now.kept, history, stop or ("converged" if has_converged() else "max_steps"))

@@ -10,18 +10,25 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxhmm import labels as known_states
 from jaxhmm.core.schedules import Method
 from jaxhmm.core.schedules.pooling import Totals
-from jaxhmm.data.sequences import Sequences
 from jaxhmm.emissions.base import is_float
 from jaxhmm.emissions.covariance import expecting_gaps
-from jaxhmm.fitting import scales
-from jaxhmm.fitting.corpus import Batch, Corpus
-from jaxhmm.fitting.expectation import expect, in_own_terms, slopes, sufficient
+from jaxhmm.fitting import processes
+from jaxhmm.fitting.corpus import Batch, Corpus, Summary
+from jaxhmm.fitting.expectation import (
+    expect,
+    explain,
+    in_own_terms,
+    nothing,
+    pooled,
+    slopes,
+    sufficient,
+)
 from jaxhmm.fitting.maximisation import maximise
 from jaxhmm.fitting.prior import Prior, Pseudocounts
 from jaxhmm.fitting.space import Frozen, Params, Space, uniform_floor
+from jaxhmm.fitting.streams import Streamed
 from jaxhmm.model import HMM
 from jaxhmm.transitions.dynamics import Dynamics
 
@@ -36,7 +43,6 @@ class Point(NamedTuple):
     model: HMM
     log_prior: Any
     at_limits: list  # for each leaf of the emission, whether a bound holds it back
-    scores: list  # each batch's log-likelihoods
     log_likelihood: Any
     flows: Any  # [K, 2]: each state's expected visits, and moves out
 
@@ -54,7 +60,7 @@ class Context(NamedTuple):
 
     space: Space
     prior: Pseudocounts | None
-    batches: list[Batch]
+    batches: Any  # of `Batch`; None in compiled code if they are streamed or shared
     num_observations: Array
 
 
@@ -66,55 +72,55 @@ def stacked(trees: Sequence[Any]) -> Any:
     return jax.tree.map(lambda *leaves: np.array(leaves), *trees)
 
 
-def check_scores(corpus: Corpus, scores: list) -> None:
-    """Name the first sequence that the model cannot score."""
-    found = np.zeros(len(corpus.lengths))
-    for rows, own in zip(corpus.groups, scores, strict=False):
-        found[rows] = own[: len(rows)]
-    if np.isnan(found).any():
-        name = corpus.name(int(np.isnan(found).argmax()))
-        raise ValueError(f"The model holds NaN or infinite parameters, or gives NaN on {name}.")
-    if np.isinf(found).any():
-        raise ValueError(
-            f"{corpus.name(int(np.isinf(found).argmax()))} is impossible under the model and any "
-            "labels, so nothing can be learned from it. Remove it, or start without the zeros."
-        )
-
-
 @dataclass(frozen=True)
 class Objective:
     """The weighted log-likelihood plus the log prior, over a space of models."""
 
-    corpus: Corpus
+    source: Corpus | Streamed  # this process's
+    summary: Summary  # of all the processes' data
     space: Space
     prior: Pseudocounts | None
+    distributed: bool = False
 
     @classmethod
     def of(
         cls,
         model: HMM,
-        data: Sequences | list[Sequences],
+        source: Corpus | Streamed,
         *,
-        labels: Any,
-        weights: Any,
         frozen: Frozen,
         prior: Prior | None,
         stationary: bool,
         floor: float | None,
-        all_labelled: bool = False,
+        distributed: bool = False,
     ) -> Self:
-        view = model._view()
-        known_states.check_order(labels, view.is_expanded)
-        labels = known_states.read(labels, data, model.states, complete=all_labelled)
-        corpus = Corpus.of(view, data, labels, weights)
-        if not corpus.num_observations:
+        summary, sample = source.summary, source.sample
+        if distributed:  # all must start from the same leaves, so they take the first's sample
+            own = jax.tree.map(lambda x: np.where(jax.process_index(), 0, x), sample)
+            count, (summary, own) = processes.summed(summary.observations, (summary, own))
+            summary = summary._replace(observations=count)
+            sample = jax.tree.map(lambda x, like: x.astype(like.dtype), own, sample)
+        if not summary.observations:
             raise ValueError("The data holds no observations, or all its weights are 0.")
-        scales.check_resolution(data if isinstance(data, list) else [data])
-        least = corpus.floor() if floor is None else uniform_floor(model.emission, floor)
-        space = Space.of(
-            expecting_gaps(model, corpus.has_gaps), frozen, stationary, corpus.sample, least
-        )
-        return cls(corpus, *jax.device_put((space, Pseudocounts.of(prior, model))))
+        least = summary.floor() if floor is None else uniform_floor(model.emission, floor)
+        model = expecting_gaps(model, bool(summary.gaps))
+        space = Space.of(model, frozen, stationary, sample, least)
+        space, pseudocounts = jax.device_put((space, Pseudocounts.of(prior, model)))
+        return cls(source, summary, space, pseudocounts, distributed)
+
+    @property
+    def corpus(self) -> Corpus:
+        assert isinstance(self.source, Corpus)
+        return self.source
+
+    @property
+    def at_hand(self) -> bool:
+        """Whether all the data is in this process's memory."""
+        return isinstance(self.source, Corpus) and not self.distributed
+
+    def check(self, point: Point) -> None:
+        if not np.isfinite(point.log_likelihood):
+            explain(point.model, self.source.corpora())
 
     @staticmethod
     def released(model: HMM) -> HMM:
@@ -122,39 +128,61 @@ class Objective:
         return jax.device_put(expecting_gaps(model, True))
 
     def in_one_program(self, models: int) -> bool:
-        steps, anchor = self.corpus.padded_steps, self.space.anchor
+        steps, anchor = self.source.padded_steps, self.space.anchor
         moves = max(anchor.transition_logits.size, 2 * anchor.dynamics.num_expanded)
-        return steps <= ONE_PROGRAM_STEPS and models * steps * moves <= ONE_PROGRAM_MOVES
+        small = steps <= ONE_PROGRAM_STEPS and models * steps * moves <= ONE_PROGRAM_MOVES
+        return small and self.at_hand
 
     def em_step(self, stack: HMM) -> tuple[Point, HMM]:
         """How a stack of models fares, and their successors."""
-        count, context = len(stack.initial_logits), self.context()
+        count = len(stack.initial_logits)
         if not self.in_one_program(count):
-            return stacked([_em_step("auto", context, row(stack, i)) for i in range(count)])
-        point, successors = jax.tree.map(np.asarray, _em_steps(context, stack))
-        return self._in_float64(point, context.batches), successors
+            each = [_em_step(self._expect, self.context(), row(stack, i)) for i in range(count)]
+            point, successors = stacked(each)
+        else:
+            point, successors = jax.tree.map(np.asarray, _em_steps(self.context(), stack))
+        return _in_float64(point), successors
 
     def gradient(self, params: Params, batch: Batch | None = None) -> tuple[Point, Array, Params]:
         """How a model fares; and its loss, for each observation, with the gradient of that."""
-        context = self.context(batch)
-        step = _small_gradient if self.in_one_program(1) else partial(_gradient, "auto")
-        point, loss, slope = step(context, params)
-        return self._in_float64(point, context.batches), loss, slope
+        step = _small_gradient if self.in_one_program(1) else partial(_gradient, self._expect)
+        point, loss, slope = step(self.context(batch), params)
+        return _in_float64(point), loss, slope
 
     def context(self, batch: Batch | None = None) -> Context:
-        """For the whole corpus, or for a batch that stands for it."""
-        batches = self.corpus.batches if batch is None else [batch]
+        """For all the data, or for a batch that stands for it."""
+        batches = self.source.batches if batch is None else [batch]
         return Context(self.space, self.prior, batches, self._count)
 
     @cached_property
     def _count(self) -> Array:
-        return jax.device_put(self.corpus.num_observations)
+        return jax.device_put(float(self.summary.observations))
 
-    @staticmethod
-    def _in_float64(point: Point, batches: list[Batch]) -> Point:
-        each = zip(point.scores, batches, strict=True)
-        total = sum(np.where(b.weights > 0, np.float64(x), 0) @ b.weights for x, b in each)
-        return point._replace(log_likelihood=total, log_prior=np.float64(point.log_prior))
+    def _expect(self, *arguments: Any) -> tuple[Any, Totals]:
+        log_likelihood, totals = expect(*arguments, method="auto")  # type: ignore[misc]
+        if self.distributed:
+            log_likelihood, totals = processes.summed(log_likelihood, totals)
+        return log_likelihood[None], totals
+
+
+def _expect_in_program(
+    method: Method, chain: Any, view: Any, batches: list[Batch], tally: Callable
+) -> tuple[Any, Totals]:
+    """The weighted log-likelihood comes as its terms, for the host to add up in float64."""
+    outcomes = [pooled(chain, view, batch, tally, method) for batch in batches]
+    each = zip(batches, outcomes, strict=True)
+    terms = jnp.concatenate(
+        [jnp.where(b.weights > 0, b.weights * x.log_weight, 0) for b, x in each]
+    )
+    return terms, jax.tree.map(lambda *parts: sum(parts), *(x.totals for x in outcomes))
+
+
+_by_scan = partial(_expect_in_program, "scan")
+
+
+def _in_float64(point: Point) -> Point:
+    total = np.asarray(point.log_likelihood, np.float64).sum(-1)
+    return point._replace(log_likelihood=total, log_prior=np.float64(point.log_prior))
 
 
 @jax.jit
@@ -171,18 +199,18 @@ def _flows(dynamics: Dynamics, starts: Array, usage: Any) -> Array:
 
 
 def _pass(
-    method: Method, prepared: tuple, batches: list[Batch], tally: Callable
+    run: Callable, prepared: tuple, batches: list[Batch], tally: Callable
 ) -> tuple[Point, Totals]:
     chain, view, model, log_prior, at_limits = prepared
-    scores, log_likelihood, totals = expect(chain, view, batches, tally, method)
+    log_likelihood, totals = run(chain, view, batches, tally)
     flows = _flows(model.dynamics, totals.initial, totals.transition)
-    return Point(model, log_prior, at_limits, scores, log_likelihood, flows), totals
+    return Point(model, log_prior, at_limits, log_likelihood, flows), totals
 
 
-def _em_step(method: Method, context: Context, model: HMM) -> tuple[Point, HMM]:
+def _em_step(run: Callable, context: Context, model: HMM) -> tuple[Point, HMM]:
     space, prior, batches, _ = context
-    tally = sufficient if model.emission.has_m_step else _nothing
-    point, totals = _pass(method, _prepare(space, prior, model), batches, tally)
+    tally = sufficient if model.emission.has_m_step else nothing
+    point, totals = _pass(run, _prepare(space, prior, model), batches, tally)
     return point, _successor(space, prior, point.model, totals)
 
 
@@ -191,11 +219,7 @@ def _successor(space: Space, prior: Pseudocounts | None, model: HMM, totals: Tot
     return maximise(space, prior, model, in_own_terms(model, None, totals))
 
 
-def _nothing(*_: Any) -> tuple:
-    return ()
-
-
-_em_steps = jax.jit(jax.vmap(partial(_em_step, "scan"), (None, 0)))
+_em_steps = jax.jit(jax.vmap(partial(_em_step, _by_scan), (None, 0)))
 
 
 @jax.jit
@@ -225,18 +249,23 @@ def _pull_back(
     return jax.tree.map(lambda x: -x / count, (log_likelihood + log_prior, slope))
 
 
-def _gradient(method: Method, context: Context, params: Params) -> tuple[Point, Array, Params]:
+def _gradient(run: Callable, context: Context, params: Params) -> tuple[Point, Array, Params]:
     space, prior, batches, count = context
-    point, totals = _pass(method, _prepare_params(space, prior, params), batches, slopes)
-    loss, slope = _pull_back(space, prior, count, params, point.log_likelihood, totals)
+    point, totals = _pass(run, _prepare_params(space, prior, params), batches, slopes)
+    loss, slope = _pull_back(space, prior, count, params, point.log_likelihood.sum(), totals)
     return point, loss, slope
 
 
-_small_gradient = jax.jit(partial(_gradient, "scan"))
+_small_gradient = jax.jit(partial(_gradient, _by_scan))
 
 
 def traced_loss(context: Context, params: Params) -> Array:
     """The loss as a differentiable function, for an optimiser that runs its own line search."""
+    if context.batches is None:
+        raise ValueError(
+            "This optimiser evaluates the loss itself, which needs all the data in one process's "
+            "memory. Leave `optimizer` out, for an L-BFGS that does not."
+        )
     fixed = jax.lax.stop_gradient(params)
-    _, loss, slope = _gradient("auto", context, fixed)
+    _, loss, slope = _gradient(partial(_expect_in_program, "auto"), context, fixed)
     return loss + sum((slope[name] * (params[name] - fixed[name])).sum() for name in params)

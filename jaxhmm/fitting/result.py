@@ -53,8 +53,8 @@ class Fit:
             np.array(history),
             stop,
             objective.space.num_params,
-            objective.corpus.num_observations,
-            _notes(point, NO_DATA * objective.corpus.weights.mean()),
+            float(objective.summary.observations),
+            _notes(point, NO_DATA * objective.summary.mean_weight),
         )
 
 

@@ -11,39 +11,58 @@ from jaxhmm.core import checks
 from jaxhmm.data.sequences import Sequences
 from jaxhmm.data.values import as_floats
 
-SAMPLED = 2048  # differences in each column
 FLOOR = 1e-3  # of the first decile of the differences
+SAMPLED = 2048  # steps that are checked for rounding
+LEAST_OCTAVE, BINS = -160, 320  # of a histogram of sizes, with a bin for each power of two
 
 
 def _differences(column: np.ndarray) -> np.ndarray:
-    """A sorted sample of those that are not 0."""
-    column = column[np.isfinite(column)]
-    moved = np.flatnonzero(column[1:] != column[:-1])
-    moved = moved[:: len(moved) // SAMPLED + 1]
-    return np.sort(abs(column[moved + 1].astype(np.float64) - column[moved]))
+    """The sizes of those that are not 0."""
+    finite = np.isfinite(column)
+    with np.errstate(over="ignore"):
+        sizes = abs(np.diff(column if finite.all() else column[finite]))
+    return sizes[sizes > 0]
 
 
-def floor(x: np.ndarray, coarse: bool) -> np.ndarray:
-    """The least deviation for each column of `[N, ...]`.
+def _octaves(sizes: np.ndarray) -> np.ndarray:
+    return np.bincount((np.frexp(sizes)[1] - LEAST_OCTAVE).clip(0, BINS - 1), minlength=BINS)
+
+
+def histograms(x: np.ndarray) -> np.ndarray:
+    """`[..., 2, BINS]` for `[N, ...]`: of each column's differences, and of its first value's size.
+
+    Those of several stretches of data add.
+    """
+    found = np.zeros((*x.shape[1:], 2, BINS))
+    for place in np.ndindex(x.shape[1:]) if x.dtype.kind == "f" and len(x) else ():
+        column = np.ascontiguousarray(x[:, *place])
+        first = abs(column[np.isfinite(column).argmax()][None])
+        found[place] = _octaves(_differences(column)), _octaves(first[first > 0])
+    return found
+
+
+def floor(histograms: np.ndarray, coarse: bool) -> np.ndarray:
+    """The least deviation for each column. A constant one is scaled by its value, or else by 1.
 
     If `coarse`, it is also enough that a spike on one rounded value scores no more than certainty.
     """
 
-    def of_column(column: np.ndarray) -> float:
-        differences = _differences(column)
-        if not len(differences):
-            return FLOOR * (float(abs(column[np.isfinite(column)]).max(initial=0)) or 1)
-        return max(FLOOR * differences[len(differences) // 10], coarse * 0.4 * differences[0])
+    def size_at(counts: np.ndarray, share: float) -> np.ndarray:
+        running = counts.cumsum(-1)
+        bins = (running > share * running[..., -1:]).argmax(-1)
+        return np.where(running[..., -1] > 0, 2.0 ** (bins + LEAST_OCTAVE - 1), 0)
 
-    if x.dtype.kind != "f":  # symbols have no scale
-        return np.ones(x.shape[1:], checks.default_float())
-    floors = [of_column(column) for column in x.reshape(len(x), -1).T]
-    return np.array(floors, x.dtype).reshape(x.shape[1:])
+    differences, values = np.moveaxis(histograms, -2, 0)
+    usual, value = size_at(differences, 0.1), size_at(values, 0.5)
+    least = FLOOR * np.where(usual > 0, usual, np.where(value > 0, value, 1))
+    return np.maximum(least, coarse * 0.5 * size_at(differences, 0)).astype(checks.default_float())
 
 
 def check_resolution(items: list[Sequences]) -> None:
     """Refuse data whose spread was lost in rounding it to JAX's precision."""
     item = max(items, key=lambda item: item.steps)
+    if not item.lengths.size:
+        return
     row: Any = np.unravel_index(np.argmax(item.lengths), item.lengths.shape)
     dtype, arrays = checks.default_float(), [item.given, item.given_inputs]
     for name, array in zip((item.name, "inputs"), arrays, strict=True):
@@ -52,8 +71,8 @@ def check_resolution(items: list[Sequences]) -> None:
         head = as_floats(array[row][: min(item.lengths[row], SAMPLED)], np.dtype(np.float64))
         for column in head.reshape(len(head), -1).T:
             column = column[np.isfinite(column)]
-            lost, differences = np.sort(abs(column - column.astype(dtype))), _differences(column)
-            if len(differences) and lost[len(lost) // 2] > differences[len(differences) // 2] / 20:
+            lost, differences = abs(column - column.astype(dtype)), _differences(column)
+            if len(differences) and np.median(lost) > np.median(differences) / 20:
                 raise ValueError(
                     f"{name} holds values near {column[0]:.6g}, where {dtype} cannot resolve their "
                     f"spread. Centre them, or {checks.X64_ADVICE}."

@@ -15,12 +15,14 @@ from jaxhmm.data import sequences
 from jaxhmm.emissions import Emission, Gaussian
 from jaxhmm.emissions.base import Role, template
 from jaxhmm.fitting import clusters, em, gradient
+from jaxhmm.fitting.corpus import Corpus
 from jaxhmm.fitting.loop import Climb, Stopping, follow, progress_bar
-from jaxhmm.fitting.objective import Objective, Point, check_scores, row, stacked
+from jaxhmm.fitting.objective import Objective, Point, row, stacked
 from jaxhmm.fitting.prior import Prior
 from jaxhmm.fitting.result import Comparison, Fit
 from jaxhmm.fitting.space import Frozen, Space, map_roles
 from jaxhmm.fitting.starts import Assignment, guessed_model
+from jaxhmm.fitting.streams import Stream
 from jaxhmm.fitting.survey import survey
 from jaxhmm.model import HMM, ready
 from jaxhmm.transitions import Logit
@@ -72,6 +74,8 @@ def fit(
     [2, 40]
     """
     stopping = Stopping(max_steps, tol, progress).check()
+    if isinstance(data, Stream):
+        raise TypeError("fit needs its data at hand. Fit one part, and give that model to fit_em.")
     num_states = checks.positive_count("num_states", num_states)
     data, given = sequences.gathered(data), isinstance(emission, Emission)
     observed = None if given else survey(data, lengths, inputs, labels)
@@ -84,9 +88,7 @@ def fit(
         model = model._with(states=tuple(known_states.names_for(labels, read, num_states)))
     objective = Objective.of(
         model,
-        read,
-        labels=labels,
-        weights=weights,
+        Corpus.read(model, read, labels=labels, weights=weights),
         frozen=frozen,
         prior=prior,
         stationary=stationary,
@@ -163,8 +165,13 @@ def _search(
     If the emission was `given`, the model that holds it is one of the starts.
     """
     excerpt, space = objective.corpus.excerpt(SEARCHED_STEPS, rng), objective.space
-    coarse = jax.tree.map(np.maximum, space.floor, excerpt.floor(coarse=True))
-    trial = replace(objective, corpus=excerpt, space=space._with(floor=jax.device_put(coarse)))
+    coarse = jax.tree.map(np.maximum, space.floor, excerpt.summary.floor(coarse=True))
+    trial = replace(
+        objective,
+        source=excerpt,
+        summary=excerpt.summary,
+        space=space._with(floor=jax.device_put(coarse)),
+    )
     assignment, guesses = Assignment(trial), clusters.guesses(excerpt, space.anchor.num_states, rng)
     models = (guessed_model(assignment, states, rng) for states in guesses)
     starts = list(islice(chain([space.anchor] * given, models), restarts))
@@ -179,7 +186,7 @@ def _search(
             raise
         interrupted = True
     assert best is not None
-    check_scores(excerpt, best.scores)
+    trial.check(best)
     return best.model if excerpt is objective.corpus else _softened(space, best.model), interrupted
 
 
@@ -202,10 +209,10 @@ def _race(objective: Objective, starts: list[HMM]) -> Iterator[Point]:
         starts = [row(stack.model, i) for i in ranking[: -(-len(ranking) // 2)]]
 
 
-def _in_step(ascents: list[Iterator[Point]]) -> Iterator[Point]:
+def _in_step(ascents: list[Iterator[tuple]]) -> Iterator[Point]:
     points = [next(ascent) for ascent in ascents]
     while True:
-        yield stacked(points)
+        yield stacked([point for _, point, _ in points])
         points = [next(ascent, point) for ascent, point in zip(ascents, points, strict=True)]
 
 
@@ -240,4 +247,6 @@ def _polish(objective: Objective, start: HMM, restarts: int, stopping: Stopping)
     # Running copies costs less than compiling the search's program again for one model.
     copies = restarts if objective.in_one_program(restarts) else 1
     points = em.accelerated(objective.em_step, stacked([start] * copies))
-    return follow(objective, ((1, row(point, 0)) for point in points), stopping, patience=9)
+    return follow(
+        objective, lambda _: ((1, row(point, 0), None) for point in points), stopping, patience=9
+    )

@@ -85,14 +85,16 @@ class Assignment:
             yield emission
 
     def _gradient_steps(self, emission: Emission, states: np.ndarray, leak: float) -> Iterator:
-        space, count = self.objective.space, self.objective.corpus.num_observations
+        space, count = self.objective.space, self.objective.summary.observations
 
         def evaluate(params: Params) -> tuple[Params, float, Params]:
             score, slope = self.summed(partial(_score, space, params), states, leak)
             dtype = checks.default_float()
             return params, -score / count, jax.tree.map(lambda x: (-x / count).astype(dtype), slope)
 
-        for params in gradient.lbfgs(evaluate, space.params(space.anchor._with(emission=emission))):
+        for params, _ in gradient.lbfgs(
+            evaluate, space.params(space.anchor._with(emission=emission))
+        ):
             yield _emission_of(space, params)
 
     def settled(self, states: np.ndarray, leak: float, rng: np.random.Generator) -> Emission:

@@ -13,11 +13,10 @@ from jaxhmm.core.problem import is_traced
 from jaxhmm.core.schedules import Method
 from jaxhmm.data import sequences
 from jaxhmm.fitting.corpus import Batch, Corpus, read_weights
-from jaxhmm.fitting.expectation import Statistics, expect, in_own_terms, sufficient
+from jaxhmm.fitting.expectation import Statistics, expect, explain, in_own_terms, sufficient
 from jaxhmm.fitting.maximisation import maximise
-from jaxhmm.fitting.objective import check_scores
 from jaxhmm.fitting.prior import Prior, Pseudocounts
-from jaxhmm.fitting.space import Frozen, Space, blank_steps, project, uniform_floor
+from jaxhmm.fitting.space import Frozen, Space, project, uniform_floor
 from jaxhmm.model import HMM, ready
 from jaxhmm.view import Steps, View
 
@@ -47,11 +46,11 @@ def e_step(
         batches = [_traced_batch(view, read, labels[0], weights)]
     else:
         corpus = Corpus.of(view, read, labels, weights)
-        batches = corpus.batches or [_empty_batch(view)]
-    scores, *totals = expect(chain, view, batches, sufficient, method)
-    if corpus and not is_traced(scores):
-        check_scores(corpus, scores)
-    return in_own_terms(model, *totals)
+        batches = corpus.batches
+    log_likelihood, totals = expect(chain, view, batches, sufficient, method)
+    if corpus and not is_traced(log_likelihood) and not np.isfinite(log_likelihood):
+        explain(model, [corpus])
+    return in_own_terms(model, log_likelihood, totals)
 
 
 def m_step(
@@ -82,8 +81,3 @@ def _traced_batch(view: View, read: Any, labels: Any, weights: Any) -> Batch:
     weights = jnp.asarray(read_weights(weights, read.lengths.shape), checks.default_float())
     lengths = read.lengths.reshape(count)
     return Batch(jax.tree.map(lambda x: x.reshape(count, *x.shape[axes:]), steps), lengths, weights)
-
-
-def _empty_batch(view: View) -> Batch:
-    steps = jax.tree.map(lambda x: x[None], blank_steps(view))
-    return Batch(Steps(steps, None), np.zeros(1, np.int32), np.zeros(1, checks.default_float()))

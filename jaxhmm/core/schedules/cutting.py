@@ -36,11 +36,12 @@ class Plan:
     lanes_last: bool = False  # whether vector units run across windows rather than states
     unroll: int = 1
     coarse: "Plan | None" = None  # the plan for the chain of transfer matrices, if it uses them
+    chained: bool = False  # whether its windows run in turn
 
     @property
     def speculative(self) -> bool:
         """Whether it guesses the messages at the seams."""
-        return self.run_in > 0 and self.coarse is None
+        return self.run_in > 0 and self.coarse is None and not self.chained
 
     def windows(self, steps: int) -> int:
         return -(-steps // self.chunk)
@@ -62,6 +63,11 @@ class Verdict(NamedTuple):
     @property
     def holds(self) -> Array:
         return self.sound & (self.broken == 0)
+
+
+def pinned(states: Array, like: Array, axis: int) -> Array:
+    """Log messages that allow only `states`, along a new `axis` the size of `like`'s first."""
+    return jnp.log(jax.nn.one_hot(states, len(like), dtype=like.dtype, axis=axis))
 
 
 def solve_tile(
@@ -135,7 +141,9 @@ def _load(
         observations = jax.tree.map(lambda x: jnp.moveaxis(x, -1, 1), observations)
     emission = observations if problem.emit is None else problem.emit(observations)
     emission = emission.swapaxes(1, 2) if plan.lanes_last else emission
-    if plan.coarse:  # the message for the step before a window already holds its emission
+    if (
+        plan.coarse or plan.chained
+    ):  # the message for the step before a window already holds its emission
         emission = jnp.where(offsets[:, None, None] < 0, 0, emission)
     before, after = map(per_window, edges) if edges else jnp.zeros(2, emission.dtype)
     logs = Trellis(

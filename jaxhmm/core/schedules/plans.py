@@ -13,6 +13,8 @@ from jaxhmm.core.tasks import Task
 SHORTEST_MARGIN = 96  # steps: enough for a chain that stays put 80% of the time to forget
 CACHED_TILE = 1 << 20  # numbers: past this a tile's buffers are paged in afresh on every call
 LARGEST_TILE = 1 << 24  # numbers
+LARGEST_TABLE = 1 << 25  # numbers in one sequence's [T, K]: past this, it is never held whole
+MOST_WINDOWS = 1 << 16  # of one sequence, so that their seams take a bounded room
 WORTH_PLANNING = 1 << 13  # moves: the plain scan finishes fewer in the time that planning takes
 WORTH_SHARING = 1 << 22  # operations: less work than this does not repay waking a thread
 
@@ -37,6 +39,10 @@ class Shape(NamedTuple):
     @property
     def prefers_lanes(self) -> bool:
         return self.kind is not None and self.kind.prefers_lanes
+
+    @property
+    def long(self) -> bool:
+        return self.steps * self.states > LARGEST_TABLE and self.kind is not None
 
     @property
     def tiny(self) -> bool:
@@ -122,10 +128,20 @@ def for_cpu(task: Task, shape: Shape, workers: int | None, hints: Hints) -> list
     lanes = _ideal_lanes(task, shape.states)
     chunk = _ceil(shape.steps, _ceil((workers or 1) * lanes, shape.sequences))
     chunk = min(chunk, max(CACHED_TILE // (2 * lanes * shape.states), 6 * SHORTEST_MARGIN))
+    chunk = max(chunk, _ceil(shape.steps, MOST_WINDOWS))
     block = shape.states if task.best_path and shape.states <= 64 else 16
     rings = _rings(task, shape, block, hints.well_connected)
     plans = [plan for ring in rings for plan in _ways_to_cut(task, ring, shape, chunk, hints)]
-    return [_tiled(task, plan, shape, workers) for plan in plans]
+    return _in_bounded_memory(task, shape, [_tiled(task, plan, shape, workers) for plan in plans])
+
+
+def _in_bounded_memory(task: Task, shape: Shape, plans: list[Plan]) -> list[Plan]:
+    """For a long sequence, windows that run in turn take the place of the uncut plans."""
+    if not shape.long:
+        return plans
+    chunk = max(CACHED_TILE // shape.states, math.isqrt(shape.steps) * task.looks_ahead, 1)
+    last = Plan(MaxPlus(16) if task.best_path else LogSumExp(), chunk, run_in=1, chained=True)
+    return [*(plan for plan in plans if plan.run_in), last]
 
 
 def _ways_to_cut(task: Task, ring: Semiring, shape: Shape, chunk: int, hints: Hints) -> list[Plan]:

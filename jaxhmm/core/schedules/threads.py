@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from jaxhmm.core.problem import Outcome, Problem
-from jaxhmm.core.schedules import host, plans, transfer
+from jaxhmm.core.schedules import chained, host, plans, transfer
 from jaxhmm.core.schedules.compiled import mark_failures
 from jaxhmm.core.schedules.cutting import Edges, Plan, Verdict, join, solve_tile
 from jaxhmm.core.structures import Dense
@@ -53,9 +53,15 @@ def _hints(problem: Problem) -> plans.Hints:
 
 def solve_flat(task: Task, problem: Problem) -> Outcome:
     remaining = plans.for_cpu(task, plans.Shape.of(problem), host.WORKERS, _hints(problem))
-    rows, outcome = np.arange(problem.num_sequences), None
+    rows = np.arange(problem.num_sequences)
+    outcome: Any = None
+    retried: Any
     while True:
         plan, *remaining = remaining
+        if plan.chained or plan.coarse:
+            outcome = retried = None  # these take the whole batch, and need the room
+        if plan.chained:
+            return jax.device_get(_compiled(_chained, task, plan, problem)(problem))
         if plan.coarse:
             return _by_transfer(task, plan, problem)
         retried, verdict = _attempt(task, plan, problem, rows)
@@ -72,6 +78,10 @@ def solve_flat(task: Task, problem: Problem) -> Outcome:
         if not len(rows):
             return outcome
         remaining = plans.after_failure(task, plan, verdict, remaining)
+
+
+def _chained(task: Task, plan: Plan, problem: Problem) -> Outcome:
+    return chained.solve(task, plan, problem.flattened())
 
 
 def _by_transfer(task: Task, plan: Plan, problem: Problem) -> Outcome:

@@ -14,18 +14,13 @@ from jax import Array
 
 from jaxhmm.core.problem import Outcome, Problem
 from jaxhmm.core.recursions import sweep
-from jaxhmm.core.schedules import tiles
-from jaxhmm.core.schedules.cutting import Edges, Plan, total_weight
+from jaxhmm.core.schedules import chained, tiles
+from jaxhmm.core.schedules.cutting import Edges, Plan, pinned, total_weight
 from jaxhmm.core.semirings import with_lanes
 from jaxhmm.core.structures import Dense
 from jaxhmm.core.summation import accurate_sum
 from jaxhmm.core.tasks import LIKELIHOOD, VITERBI, Answer, Task, forward_pass
 from jaxhmm.core.window import Window
-
-
-def _pinned(states: Array, like: Array, axis: int) -> Array:
-    """Log messages that allow only `states`, along a new `axis` the size of `like`'s first."""
-    return jnp.log(jax.nn.one_hot(states, len(like), dtype=like.dtype, axis=axis))
 
 
 def _transfer_matrix(window: Window) -> Answer:
@@ -35,7 +30,7 @@ def _transfer_matrix(window: Window) -> Answer:
         lambda x: jnp.expand_dims(x, x.ndim - lanes),
         trellis if trellis.varying else replace(trellis, transition=None),  # type: ignore[arg-type]
     )
-    each_state = _pinned(jnp.arange(len(trellis.initial)), trellis.initial, axis=0)
+    each_state = pinned(jnp.arange(len(trellis.initial)), trellis.initial, axis=0)
     # The first window has no step before it: every row starts as the sequence does.
     initial = jnp.where(spread.active[0], with_lanes(each_state, lanes + 2), spread.initial)
     spread = replace(spread, initial=initial, transition=spread.transition or trellis.transition)
@@ -54,8 +49,8 @@ def _messages(window: Window) -> Answer:
 def _path(window: Window) -> Answer:
     # Pinning both ends of each window makes the pieces one path, however ties are broken.
     answer = VITERBI.run(window)
-    pinned = _pinned(answer.steps, window.logs.initial, axis=1)
-    return answer._replace(steps=(pinned, pinned))
+    ends = pinned(answer.steps, window.logs.initial, axis=1)
+    return answer._replace(steps=(ends, ends))
 
 
 TRANSFER_MATRIX, _MESSAGES, _PATH = Task(_transfer_matrix), Task(_messages), Task(_path)
@@ -63,6 +58,8 @@ TRANSFER_MATRIX, _MESSAGES, _PATH = Task(_transfer_matrix), Task(_messages), Tas
 
 def solve(task: Task, plan: Plan, problem: Problem) -> Outcome:
     """Solve a problem with one batch axis, by a plan that cannot fail."""
+    if plan.chained:
+        return chained.solve(task, plan, problem)
     if plan.coarse is None:
         return tiles.attempt(task, plan, problem)[0]
     crossing = tiles.solve_windows(TRANSFER_MATRIX, plan, problem)

@@ -1,0 +1,39 @@
+"""Refuse a call whose result would not fit, before any work is done."""
+
+from collections.abc import Callable
+
+from jaxhmm import limits
+from jaxhmm.core import checks, operations
+from jaxhmm.core.alignment import Aligned
+from jaxhmm.core.decoders import Best, Sampled
+
+_TABLES = {
+    operations.posterior: 1,
+    operations.forward: 2,
+    operations.backward: 1,
+    operations.viterbi_table: 1,
+    operations.expected_counts: 1,
+}
+
+
+def check(operation: Callable, sequences: int, steps: int, states: int, moves: int) -> None:
+    """`steps` are those of all the sequences together."""
+    operation = operation.operation if isinstance(operation, Aligned) else operation
+    paths = (
+        operation.count
+        if isinstance(operation, Best | Sampled)
+        else operation is operations.viterbi
+    )
+    numbers = steps * states * _TABLES.get(operation, 0)
+    numbers += moves * {
+        operations.pair_posteriors: steps,
+        operations.expected_counts: sequences,
+    }.get(operation, 0)
+    size = 4 * paths * steps + checks.default_float().itemsize * numbers
+    if size > limits.result_bytes:
+        raise ValueError(
+            f"The result would take {size / 2**30:.3g} GiB, and jaxhmm.limits.result_bytes allows "
+            f"{limits.result_bytes / 2**30:.3g}. Pass fewer sequences at a time; take a long "
+            "one in blocks, with OnlineViterbi or a fixed-lag smoother; use e_step for counts "
+            "that are summed; or raise that limit."
+        )

@@ -1,0 +1,56 @@
+"""Keep a fit's progress in a file, so that a killed one can go on."""
+
+import os
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+FORMAT = 1
+
+
+def _is_key(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _arrays(tree: Any) -> list[np.ndarray]:
+    return [np.asarray(jax.random.key_data(x) if _is_key(x) else x) for x in jax.tree.leaves(tree)]
+
+
+def write(path: Path, identity: np.ndarray, history: list[float], tree: Any) -> None:
+    """The file is whole at every moment: a new one takes its place only once it is on disk."""
+    partial = path.with_name(path.name + ".partial")
+    with open(partial, "wb") as file:
+        np.savez(file, *_arrays(tree), format=FORMAT, identity=identity, history=history)
+        file.flush()
+        os.fsync(file.fileno())
+    os.replace(partial, path)
+
+
+def read(path: Path, identity: np.ndarray, like: Any) -> tuple[list[float], Any]:
+    """The history, and a tree that is laid out as `like`."""
+    expected = _arrays(like)
+    try:
+        with np.load(path) as file:
+            version, theirs, history = (file[name] for name in ("format", "identity", "history"))
+            found = [file[f"arr_{i}"] for i in range(len(file) - 3)]
+    except (ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile):
+        raise ValueError(
+            f"{path} is not a checkpoint, so it is left alone. Choose another path."
+        ) from None
+    same = version == FORMAT and [x.shape for x in found] == [x.shape for x in expected]
+    if not (same and theirs.shape == identity.shape and np.allclose(theirs, identity, 1e-6, 0)):
+        raise ValueError(
+            f"{path} is from a fit with another model, data or method. Choose another path."
+        )
+    arrays = iter(found)
+    return history.tolist(), jax.tree.map(
+        lambda x: (
+            jax.random.wrap_key_data(next(arrays), impl=jax.random.key_impl(x))
+            if _is_key(x)
+            else next(arrays)
+        ),
+        like,
+    )
