@@ -124,7 +124,12 @@ def end_rows(per_step: Array, lengths: Array) -> tuple[Array, Array]:
 
 def placed(tree: Any) -> Any:
     """On a device; under `jit`, a constant becomes a tracer."""
-    return jax.tree.map(lambda x: x if is_traced(x) else jax.device_put(x), tree)
+
+    def place(x: Any) -> Array:
+        stays = is_traced(x) or not getattr(x, "is_fully_addressable", True)
+        return x if stays else jax.device_put(x)
+
+    return jax.tree.map(place, tree)
 
 
 def is_traced(tree: Any) -> bool:

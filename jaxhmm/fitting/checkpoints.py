@@ -33,7 +33,7 @@ def read(path: Path, identity: np.ndarray, like: Any) -> tuple[list[float], Any]
     """The history, and a tree that is laid out as `like`."""
     expected = _arrays(like)
     try:
-        with np.load(path) as file:
+        with open(path, "rb") as raw, np.load(raw) as file:
             version, theirs, history = (file[name] for name in ("format", "identity", "history"))
             found = [file[f"arr_{i}"] for i in range(len(file) - 3)]
     except (ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile):

@@ -108,7 +108,8 @@ class Streamed:
 
     @cached_property
     def sample(self) -> Any:
-        for corpus in self._read():
+        """From the first part that has any observations."""
+        for corpus in self.corpora():
             if corpus.summary.observations:
                 break
         return corpus.sample
