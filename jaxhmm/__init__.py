@@ -33,6 +33,9 @@ from jaxhmm.markov.chain import MarkovChain
 from jaxhmm.markov.classifier import MarkovClassifier
 from jaxhmm.markov.smoothing import KneserNey
 from jaxhmm.model import HMM
+from jaxhmm.online.filter import OnlineFilter
+from jaxhmm.online.smoother import FixedLagSmoother
+from jaxhmm.online.viterbi import OnlineViterbi
 from jaxhmm.paths import Segment
 from jaxhmm.sampling import Sample
 
@@ -42,11 +45,14 @@ __all__ = [
     "Comparison",
     "Counts",
     "Fit",
+    "FixedLagSmoother",
     "Forward",
     "InOrder",
     "KneserNey",
     "MarkovChain",
     "MarkovClassifier",
+    "OnlineFilter",
+    "OnlineViterbi",
     "Path",
     "Posterior",
     "Prior",

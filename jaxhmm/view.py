@@ -62,7 +62,7 @@ class View(Composite):
 
     @property
     def num_lags(self) -> int:
-        return max(self.emission.num_lags, self.tilt is not None)
+        return max(self.emission.num_lags, int(self.tilt is not None))
 
     def invalid(self, x: Any) -> Any:
         return self.emission.invalid(x)

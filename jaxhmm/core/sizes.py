@@ -34,6 +34,6 @@ def check(operation: Callable, sequences: int, steps: int, states: int, moves: i
         raise ValueError(
             f"The result would take {size / 2**30:.3g} GiB, and jaxhmm.limits.result_bytes allows "
             f"{limits.result_bytes / 2**30:.3g}. Pass fewer sequences at a time; take a long "
-            "one in blocks, with OnlineViterbi or a fixed-lag smoother; use e_step for counts "
+            "one in blocks, with OnlineViterbi or FixedLagSmoother; use e_step for counts "
             "that are summed; or raise that limit."
         )

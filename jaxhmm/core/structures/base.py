@@ -30,7 +30,10 @@ class Structure(ABC):
 
     @abstractmethod
     def propagator(self, ring: Semiring) -> Propagator:
-        """The function that carries a `[K, ...]` message along every move."""
+        """The function that carries a `[K, ...]` message along every move.
+
+        In max-plus a message may be complex, with a label in its imaginary part.
+        """
 
     @abstractmethod
     def row(self, source: Array) -> tuple[Array | None, Array]:

@@ -1,0 +1,1 @@
+"""Inference on a stream, one block at a time."""
