@@ -33,7 +33,7 @@ def read_column(path: str, name: str | None, separator: str, decimal: str) -> pd
         )
     if pd.notna(pd.to_numeric(found[0].replace(decimal, "."), errors="coerce")):
         raise ValueError(f"line 1 holds the number {found[0]}, but must name the columns")
-    cells = table.dropna(how="all")[found[0]].str.strip().replace("", None)
+    cells = table.replace(r"^\s*$", None, regex=True).dropna(how="all")[found[0]].str.strip()
     numbers = pd.to_numeric(cells.str.replace(decimal, "."), errors="coerce")
     if len(wrong := cells[numbers.isna() & cells.notna()]):
         raise ValueError(

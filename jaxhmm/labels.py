@@ -1,6 +1,6 @@
 """What is known of the states: some of them, those that each step may have, or their order."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,6 +38,8 @@ class _Given(NamedTuple):
 
 def _given(labels: Any, data: Sequences | list[Sequences]) -> list[_Given]:
     labels = getattr(labels, "states", labels)
+    if isinstance(labels, Iterator):
+        raise TypeError("labels is an iterator, which can be read only once; give a list.")
     if isinstance(data, list):
         if is_traced(labels):
             raise TypeError("Under a JAX transformation, give one padded array and its `lengths`.")

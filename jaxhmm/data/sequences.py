@@ -128,6 +128,10 @@ def holds_sequences(data: Any, event_axes: int, reads_text: bool) -> bool:
 
 
 def _read_item(name: str, item: Any, reader: Reader) -> Sequences:
+    if is_missing(item):
+        raise ValueError(
+            f"{name} is {item!r}, but the other items are sequences. An empty one is []."
+        )
     item = np.asarray(item) if isinstance(item, jax.Array) else item
     sequence = _read_array(name, item, None, reader)
     if sequence.lengths.ndim:
