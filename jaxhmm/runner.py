@@ -45,15 +45,8 @@ def run(
     """`paths` are the operation's further arguments, each laid out as the data is."""
     chain, view, dynamics = model
     items = data if isinstance(data, list) else [data]
-    if not is_traced((model, [item.values for item in items[:1]])):
-        moves = (
-            view.num_states**2
-            if operation is operations.pair_posteriors
-            else sum(x.size for x in jax.tree.leaves(chain[1]))
-        )
-        count = items[0].lengths.size * len(items)
-        steps = items[0].lengths.size * sum(item.steps for item in items)
-        sizes.check(operation, count, steps, view.num_expanded, moves)
+    if not is_traced((model, items[0].values)):
+        _check_size(operation, chain, view, items)
 
     def solve(lengths: Any, values: Any, inputs: Any, labels: Any, *paths: Any) -> Any:
         if isinstance(values, jax.Array) and not (view.num_inputs or view.num_lags):
@@ -90,6 +83,13 @@ def run(
     if is_traced(result):  # it cannot show a fault in the data
         check_observations(view, [item for item in items if not is_traced(item)])
     return result
+
+
+def _check_size(operation: Callable, chain: Chain, view: View, items: list[Sequences]) -> None:
+    pairs, rows = operation is operations.pair_posteriors, items[0].lengths.size
+    moves = view.num_states**2 if pairs else sum(x.size for x in jax.tree.leaves(chain[1]))
+    steps = rows * sum(item.steps for item in items)
+    sizes.check(operation, rows * len(items), steps, view.num_expanded, moves)
 
 
 def _is_plain_sequence(data: Sequences) -> bool:

@@ -3,8 +3,6 @@
 import math
 from dataclasses import replace
 from functools import partial, reduce
-from itertools import compress
-from operator import itemgetter
 from typing import Any
 
 import jax
@@ -80,25 +78,22 @@ def _instantiated(primal: Any, tangent: Any) -> Any:
 
 def _with_pooled_slope(method: Method, problem: Problem, change: Problem) -> tuple[Array, Array]:
     """For long sequences: each one's gradient is added up a tile at a time, as in fitting."""
-    flat, batch, found = problem.flattened(), problem.lengths.shape, []
-    floats = [x.dtype != jax.dtypes.float0 for x in jax.tree.leaves(change.emit)]
-    changes = (
-        change.log_initial,
-        change.transition,
-        change.log_final,
-        list(compress(jax.tree.leaves(change.emit), floats)),
-    )
-    for row in range(flat.num_sequences):
-        alone = (
-            flat if flat.num_sequences == 1 else flat.map_sequences(itemgetter(slice(row, row + 1)))
-        )
-        pool = Pool(np.ones(1, problem.log_initial.dtype), Partial(_emit_slopes, problem.emit))
+    of_emit = [x for x in jax.tree.leaves(change.emit) if x.dtype != jax.dtypes.float0]
+    changes = jax.tree.leaves((change.log_initial, change.transition, change.log_final, of_emit))
+    pool = Pool(np.ones(1, problem.log_initial.dtype), Partial(_emit_slopes, problem.emit))
+
+    def of_sequence(own: tuple) -> tuple[Array, Any]:
+        alone = replace(problem, observations=own[0], lengths=own[1]).flattened()
         log_weight, *_, totals = _pooled(method, replace(alone, pool=pool))
-        each = zip(jax.tree.leaves(totals), jax.tree.leaves(changes), strict=True)
-        slope = sum((count * jnp.where(count == 0, 0, moved)).sum() for count, moved in each)
-        found.append((log_weight[0], slope))
-    log_weights, slopes = (jnp.stack(column).reshape(batch) for column in zip(*found, strict=True))
-    return log_weights, slopes
+        each = zip(jax.tree.leaves(totals), changes, strict=True)
+        return log_weight[0], sum((n * jnp.where(n == 0, 0, moved)).sum() for n, moved in each)
+
+    if problem.num_sequences == 1:  # outside a loop, a concrete one can use the host's threads
+        found = of_sequence((problem.observations, problem.lengths))
+    else:
+        flat = problem.flattened()
+        found = lax.map(of_sequence, (flat.observations, flat.lengths))
+    return jax.tree.map(lambda x: x.reshape(problem.lengths.shape), found)
 
 
 def _emit_slopes(emit: Partial, observations: Any, weights: Array, kept: Array) -> list[Array]:

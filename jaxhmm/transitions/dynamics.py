@@ -30,7 +30,6 @@ class Dynamics(Module, ABC):
 
     ages = 1
     order = 1
-    num_inputs = 0
     has_m_step = True
 
     @property
@@ -282,10 +281,6 @@ class Driven(Dynamics):
     pinned: tuple[bool, ...] = static()  # [K * K]: each row's reference, and its absent moves
 
     has_m_step = False
-
-    @property
-    def num_inputs(self) -> int:  # type: ignore[override]
-        return self.coefficients.shape[-1]
 
     @property
     def num_expanded(self) -> int:
