@@ -10,8 +10,9 @@ from jaxhmm.core.schedules import plans
 jax.config.update("jax_numpy_rank_promotion", "raise")
 pytest.register_assert_rewrite("chains")
 
-SCHEDULES = ["scan", "auto", "jit", "parallel", "cut"]
-SCHEDULES += [pytest.param(name, marks=pytest.mark.slow) for name in ("cut-jit", "accelerator")]
+SLOW_SCHEDULES = "parallel", "cut-jit", "accelerator"
+SCHEDULES = ["scan", "auto", "jit", "cut"]
+SCHEDULES += [pytest.param(name, marks=pytest.mark.slow) for name in SLOW_SCHEDULES]
 
 
 @cache

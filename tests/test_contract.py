@@ -12,11 +12,11 @@ from numpy.testing import assert_allclose
 import jaxhmm
 from jaxhmm import HMM
 
-# These differ from others here only in an option, so they wait for the long run.
-VARIANTS = {"spherical", "tied diagonal", "tied full", "normal", "inflated gamma", "gamma"}
-VARIANTS |= {"von mises", "linear", "vector autoregression", "network"}
+# One of each kind of code; the others wait for the long run.
+QUICK = {"full", "categorical", "multinomial", "negative binomial", "student t", "mixture"}
+QUICK |= {"logistic", "autoregression", "independent", "numpyro"}
 pytestmark = pytest.mark.parametrize(
-    "name", [pytest.param(x, marks=[pytest.mark.slow] * (x in VARIANTS)) for x in CASES]
+    "name", [pytest.param(x, marks=[pytest.mark.slow] * (x not in QUICK)) for x in CASES]
 )
 STEPS = 8000
 

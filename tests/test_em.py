@@ -204,7 +204,7 @@ def test_a_frozen_probability_keeps_its_value():
     assert result.num_params == 2 + 3 + 6
 
 
-@pytest.mark.parametrize("length", [2, 300])
+@pytest.mark.parametrize("length", [2, pytest.param(300, marks=pytest.mark.slow)])
 def test_stationary_start(length):
     """With short sequences the starts weigh as much as the moves. L-BFGS is the witness."""
     truth = HMM([0.9, 0.1], [[0.6, 0.4], [0.2, 0.8]], Poisson([1, 9]))

@@ -123,6 +123,7 @@ def test_compare_states():
     assert "least BIC" in str(comparison).splitlines()[2]
 
 
+@pytest.mark.slow
 def test_minibatches_weights_and_priors_reach_the_maximum_that_em_does():
     options = {"weights": np.arange(1, 31) / 10, "prior": Prior(initial=3, stay=20)}
     x = COUNTS.reshape(10, 30).T

@@ -8,11 +8,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import unit_gaussian
 
+from test_online import (
 from jaxhmm import FixedLagSmoother, OnlineFilter, OnlineViterbi
 from jaxhmm.online import totals
 
 slow = pytest.mark.slow
-from test_online import (
     DENSE,
     DNA,
     FROZEN,
