@@ -11,6 +11,9 @@ import jaxhmm
 from jaxhmm import HMM, Prior
 from jaxhmm.emissions import Categorical, Gaussian, Mixture, Poisson
 
+# hmmlearn 0.3.3 does so, and NumPy 2.5 objects.
+pytestmark = pytest.mark.filterwarnings("ignore:Setting the shape:DeprecationWarning:hmmlearn")
+
 INITIAL = np.array([0.2, 0.3, 0.5])
 MOVES = np.array([[0.8, 0.1, 0.1], [0.2, 0.7, 0.1], [0.1, 0.3, 0.6]])
 PROBS = np.array([[0.6, 0.2, 0.1, 0.1], [0.1, 0.5, 0.3, 0.1], [0.2, 0.1, 0.1, 0.6]])

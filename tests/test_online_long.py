@@ -7,12 +7,7 @@ import oracles
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import unit_gaussian
-
 from test_online import (
-from jaxhmm import FixedLagSmoother, OnlineFilter, OnlineViterbi
-from jaxhmm.online import totals
-
-slow = pytest.mark.slow
     DENSE,
     DNA,
     FROZEN,
@@ -23,6 +18,11 @@ slow = pytest.mark.slow
     fed,
     gaussian,
 )
+
+from jaxhmm import FixedLagSmoother, OnlineFilter, OnlineViterbi
+from jaxhmm.online import totals
+
+slow = pytest.mark.slow
 
 
 @pytest.mark.parametrize("steps", [2**31 - 2, 2**32 - 2, 2**40])

@@ -97,7 +97,7 @@ class Categorical(Emission):
         `UNSEEN` comes back as a number past all the others.
         """
         probs, numbers = self.probs, self.alphabet.numbers
-        numbers = np.append(numbers, numbers.max() + 1) if self.takes_unseen else numbers
+        numbers = np.concatenate([numbers, [numbers.max() + 1]]) if self.takes_unseen else numbers
         # Rounding in the running sum must not open a gap for a symbol of probability zero.
         edges = jax.lax.cummax(jnp.where(probs > 0, probs.cumsum(-1), 0), 1)
         draws = jax.random.uniform(key, states.shape, probs.dtype)

@@ -2,6 +2,7 @@
 
 from typing import Any, Self, final
 
+import jax
 import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
@@ -98,7 +99,12 @@ class Gaussian(Emission):
 
     @property
     def sort_key(self) -> np.ndarray:
-        return np.asarray(self.means)
+        """A column in which all the means agree would order them by rounding alone."""
+        means, deviations = (
+            np.asarray(self.means).reshape(self._noise.shape),
+            np.asarray(_deviations(self)),
+        )
+        return means * (np.ptp(means, axis=0) > deviations.min(0) / 1000)
 
     @classmethod
     def for_data(
@@ -112,6 +118,11 @@ class Gaussian(Emission):
         mean, variance = observed.moments()
         covariances = noise.of_form(variance, num_states, covariance, tied)
         return cls(np.stack([mean] * num_states), covariances, tied=tied)
+
+
+@jax.jit
+def _deviations(emission: Gaussian) -> Array:
+    return emission._noise.deviations
 
 
 def _check_resolution(means: Any, variances: Any) -> None:

@@ -28,7 +28,7 @@ SETTLING_STEPS = 3  # M-steps, before and after a shake
 def count_moves(corpus: Corpus, states: np.ndarray, model: HMM) -> tuple[np.ndarray, np.ndarray]:
     """Weighted starts, and moves laid out as `rows_of` does, for the states of `corpus.joined`."""
     size, ends = model.num_states, np.cumsum(corpus.lengths)
-    following = np.append(states[1:], size).astype(np.int64)
+    following = np.roll(states, -1).astype(np.int64)
     following[ends - 1] = size
     weights = np.repeat(corpus.weights, corpus.lengths)
     moves = np.bincount(states * np.int64(size + 1) + following, weights, size * (size + 1))
