@@ -84,7 +84,7 @@ def test_em_recovers_what_was_sampled(name):
 def test_gradients(name, x64):
     """Autodiff, the E-step's gradient and finite differences agree, despite junk in the padding."""
     _, _, x, inputs = drawn(name)
-    x, lengths = np.float64(x[:24]).reshape(2, 12, *x.shape[1:]), np.array([12, 7])
+    x, lengths = np.array(x[:24], np.float64).reshape(2, 12, *x.shape[1:]), np.array([12, 7])
     x[1, 7:] = np.inf
     inputs = None if inputs is None else inputs[:24].reshape(2, 12, -1)
     model = moved(model_of(name), 0.2)

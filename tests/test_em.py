@@ -94,7 +94,7 @@ def follow(peer, emission, compared, *, steps=8, length=300, **options):
     x = np.asarray(model.sample(jax.random.key(1), length).observations)
     sequences = np.split(x, [length // 3, length // 2])
     peer.startprob_, peer.transmat_ = INITIAL, MOVES
-    peer.n_iter, peer.tol, peer.init_params = steps, -np.inf, ""
+    peer.n_iter, peer.monitor_.tol, peer.init_params = steps, -np.inf, ""
     peer.fit(x.reshape(length, -1) * (1.0 if x.dtype.kind == "f" else 1), list(map(len, sequences)))
     result = jaxhmm.fit_em(model, sequences, max_steps=steps, tol=0, **options)
     if "prior" not in options:
