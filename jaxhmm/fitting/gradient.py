@@ -12,6 +12,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxhmm.core import checks
 from jaxhmm.data import ragged
 from jaxhmm.fitting.corpus import Batch
 from jaxhmm.fitting.loop import Climb, Stopping, follow
@@ -94,7 +95,7 @@ def fit_gradient(
 
 def climb(objective: Objective, start: HMM, stopping: Stopping) -> Climb:
     """By L-BFGS."""
-    return follow(objective, partial(ascent, objective, start), stopping)
+    return follow(objective, partial(ascent, objective, start), stopping, patience=9)
 
 
 def ascent(objective: Objective, start: HMM, state: Any = None) -> Iterator[tuple[int, Point, Any]]:
@@ -145,19 +146,20 @@ def _line_search(
 ) -> tuple | None:
     """Bracket a step against `direction` that meets Wolfe's conditions, or at least gains."""
     fall, size, short, long, best = _dot(slope, direction), 1.0, 0.0, math.inf, None
+    rounding = 2 * float(np.finfo(checks.default_float()).eps) * max(abs(loss), 1)
     for _ in range(TRIALS if fall > 0 else 0):
         trial = {name: x - size * direction[name] for name, x in params.items()}
         found, trial_loss, trial_slope = evaluate(trial)
         trial_fall = _dot(trial_slope, direction)
-        if not (trial_loss < loss - 1e-4 * size * fall and math.isfinite(trial_fall)):
+        # Where rounding hides the gain, the slopes at both ends still show it.
+        hidden = trial_loss <= loss + rounding and trial_fall > -0.8 * fall
+        if not ((hidden or trial_loss < loss - 1e-4 * size * fall) and math.isfinite(trial_fall)):
             long = size
         else:
             short, best = size, (trial, found, trial_loss, trial_slope)
             if trial_fall < 0.9 * fall:
                 break
         size = 4 * size if long == math.inf else short + (long - short) / 3
-        if size * fall < 1e-3 * np.finfo(next(iter(trial.values())).dtype).eps:  # lost in rounding
-            break
     return best
 
 
