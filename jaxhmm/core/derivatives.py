@@ -54,7 +54,7 @@ def _jvp(task: Task, method: Method, primals: tuple, tangents: tuple) -> tuple[O
 
         return best, jax.jvp(rescored, (problem,), (change,))[1]
 
-    lanes = max(plans.LARGEST_TILE // problem.num_moves, 2)
+    lanes = plans.most_counting_lanes(problem)
     many = not problem.is_symbolic and problem.num_sequences > lanes and not problem.varying
     if many and problem.num_moves > problem.num_steps * problem.num_states:
         log_weight = solve(LIKELIHOOD, method, problem).log_weight

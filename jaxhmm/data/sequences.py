@@ -111,6 +111,10 @@ def is_text(value: Any) -> bool:
     return isinstance(value, str | bytes | bytearray)
 
 
+def as_text(text: str | bytes | bytearray) -> str:
+    return text if isinstance(text, str) else text.decode("ascii", "replace")
+
+
 def holds_sequences(data: Any, event_axes: int, reads_text: bool) -> bool:
     def is_sequence(item: Any) -> bool:
         if is_text(item):
@@ -146,7 +150,7 @@ def _read_array(name: str, data: Any, lengths: Any, reader: Reader) -> Sequences
             raise ValueError(f"{name} has no column {absent[0]!r}; it has {list(data.columns)}.")
         data = data[list(reader.column_names)]
     if is_text(data):
-        data = data if isinstance(data, str) else data.decode("ascii", "replace")
+        data = as_text(data)
         data = data if reader.reads_text else as_array([data])
     elif isinstance(data, jax.Array):
         data = checks.numbers(name, data)

@@ -11,7 +11,7 @@ from jaxhmm.core import checks
 from jaxhmm.core.semirings import with_lanes
 from jaxhmm.data import parameters
 from jaxhmm.emissions import lanes, least_squares
-from jaxhmm.emissions.base import Role
+from jaxhmm.emissions.base import Observed, Role
 from jaxhmm.emissions.least_squares import has_data, matmul
 from jaxhmm.emissions.special import LOG_SQRT_TAU
 from jaxhmm.module import Module
@@ -48,13 +48,16 @@ def read(covariances: Any, means: tuple[int, ...], tied: bool) -> tuple[Any, Any
     return parameters.namespace(variances).log(variances) / 2, variances
 
 
-def of_form(variances: np.ndarray, num_states: int, form: Form, tied: bool) -> np.ndarray:
-    """Covariances in one of the forms, from each column's variance."""
+def alike(
+    observed: Observed, num_states: int, form: Form, tied: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Means, and covariances in one of the forms, that give every state the data's own."""
+    mean, variances = observed.moments()
     if form not in ("full", "diagonal", "spherical"):
         raise ValueError(f'covariance is {form!r}; choose "full", "diagonal" or "spherical".')
     if variances.ndim and form != "diagonal":
         variances = np.diag(variances) if form == "full" else variances.mean()
-    return variances if tied else np.stack([variances] * num_states)
+    return np.stack([mean] * num_states), variances if tied else np.stack([variances] * num_states)
 
 
 class Noise(NamedTuple):

@@ -115,9 +115,7 @@ class Gaussian(Emission):
         covariance: noise.Form = "full",
         tied: bool = False,
     ) -> Self:
-        mean, variance = observed.moments()
-        covariances = noise.of_form(variance, num_states, covariance, tied)
-        return cls(np.stack([mean] * num_states), covariances, tied=tied)
+        return cls(*noise.alike(observed, num_states, covariance, tied), tied=tied)
 
 
 @jax.jit

@@ -291,9 +291,7 @@ class LinearRegression(NormalRegression):
         covariance: noise.Form = "full",
         tied: bool = False,
     ) -> Self:
-        mean, variance = observed.moments()
-        levels = np.stack([mean] * num_states)
-        covariances = noise.of_form(variance, num_states, covariance, tied)
+        levels, covariances = noise.alike(observed, num_states, covariance, tied)
         return cls(levels, _no_gains(observed, levels), covariances, tied=tied)
 
 
@@ -373,7 +371,7 @@ class Autoregression(NormalRegression):
     ) -> Self:
         if operator.index(lags) < 1:
             raise ValueError(f"lags is {lags}, but must be at least 1.")
-        mean, variance = observed.moments()
-        levels = np.stack([mean] * num_states)
-        covariances = noise.of_form(variance, num_states, covariance, tied)
-        return cls(levels, np.zeros((*levels.shape, lags, *mean.shape)), covariances, tied=tied)
+        levels, covariances = noise.alike(observed, num_states, covariance, tied)
+        return cls(
+            levels, np.zeros((*levels.shape, lags, *levels.shape[1:])), covariances, tied=tied
+        )

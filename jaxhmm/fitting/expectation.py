@@ -101,7 +101,7 @@ def in_own_terms(model: HMM, log_likelihood: Any, totals: Totals) -> Statistics:
     """The counts of a model's parameters, from those of its chain's weights."""
     dynamics, (starts, usage, ends, emission) = model.dynamics, totals
     own = dynamics.own_statistics(usage, ends, censored=model.final_logits is None)
-    starts = starts.reshape(-1, dynamics.size, dynamics.ages).sum((0, 2))
+    starts = dynamics.starts_in(starts)
     return Statistics(
         log_likelihood, starts, dynamics.moves_in(usage), dynamics.ends_in(ends), emission, own
     )

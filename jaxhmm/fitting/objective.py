@@ -194,8 +194,7 @@ def _prepare(space: Space, prior: Pseudocounts | None, model: HMM) -> tuple:
 
 @jax.jit
 def _flows(dynamics: Dynamics, starts: Array, usage: Any) -> Array:
-    starts = starts.reshape(-1, dynamics.size, dynamics.ages).sum((0, 2))
-    return dynamics.flows_in(usage).at[:, 0].add(starts)
+    return dynamics.flows_in(usage).at[:, 0].add(dynamics.starts_in(starts))
 
 
 def _pass(

@@ -20,7 +20,7 @@ _TOKENS_OR_SEQUENCES = (
 def survey(data: Any, lengths: Any, inputs: Any, labels: Any = None) -> Observed:
     """All the observations, end to end. `data` has been through `sequences.gathered`."""
     if sequences.is_text(data):
-        return Observed(_text(data))
+        return Observed(sequences.as_text(data))
     labels = None if isinstance(labels, InOrder) else labels
     several = sequences.holds_sequences(data, 0, reads_text=True)
     if several and all(map(sequences.is_text, data)):
@@ -41,13 +41,9 @@ def survey(data: Any, lengths: Any, inputs: Any, labels: Any = None) -> Observed
     return Observed(values, columns, width)
 
 
-def _text(text: str | bytes | bytearray) -> str:
-    return text if isinstance(text, str) else text.decode("ascii", "replace")
-
-
 def _survey_strings(data: Any, labels: Any) -> Observed:
     """Strings are sequences if their labels are; or, without labels, if none of them repeats."""
-    texts = list(map(_text, data))
+    texts = list(map(sequences.as_text, data))
     if labels is not None:
         pairs = zip(texts, labels, strict=False)
         as_sequences = all(isinstance(y, Sized) and len(y) == len(x) for x, y in pairs)
@@ -61,7 +57,7 @@ def _survey_strings(data: Any, labels: Any) -> Observed:
 
 def _steps(data: Any, lengths: Any) -> tuple[np.ndarray, int]:
     """An array's observations `[N, *event]`, and how many of its axes are the batch and time."""
-    array = as_array(list(_text(data)) if sequences.is_text(data) else data)
+    array = as_array(list(sequences.as_text(data)) if sequences.is_text(data) else data)
     if not array.ndim:
         raise ValueError(f"data holds {data!r}, but must be one sequence or a list of them.")
     if lengths is None:

@@ -59,6 +59,10 @@ class Dynamics(Module, ABC):
         leaving = self.moves_in(usage).reshape(-1, self.size, self.size).sum((0, 2))
         return jnp.stack([self.pairs_in(usage).sum(0), leaving], 1)
 
+    def starts_in(self, counts: Array) -> Array:
+        """The counts of the initial probabilities, from those of the expanded states."""
+        return counts.reshape(-1, self.size, self.ages).sum((0, 2))
+
     def ends_in(self, counts: Array) -> Array:
         """The counts of the final probabilities, from those of the expanded states."""
         return counts.reshape(-1, self.size_before * self.size, self.ages).sum((0, 2))

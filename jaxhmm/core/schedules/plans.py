@@ -57,6 +57,11 @@ class Hints(NamedTuple):
     absorbing: bool = False  # some state is never left, so the chain never forgets
 
 
+def most_counting_lanes(problem: Problem) -> int:
+    """Each lane counts its own moves, so only this many may do so at once."""
+    return max(LARGEST_TILE // problem.num_moves, 2)
+
+
 def _ceil(a: int, b: int) -> int:
     return -(-a // b)
 

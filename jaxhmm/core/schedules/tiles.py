@@ -16,8 +16,8 @@ def solve_windows(task: Task, plan: Plan, problem: Problem, edges: Edges | None 
     """Solve every window, one cache-sized tile after another."""
     count = problem.num_sequences * plan.windows(problem.num_steps)
     lanes = plan.lanes or count
-    if task.pooled:  # each lane counts its own moves, so take a bounded number of lanes
-        lanes = min(lanes, max(plans.LARGEST_TILE // problem.num_moves, 2))
+    if task.pooled:
+        lanes = min(lanes, plans.most_counting_lanes(problem))
     if lanes == count:
         return solve_tile(task, plan, problem, None, edges)
     ids = jnp.arange(-(-count // lanes) * lanes).reshape(-1, lanes)
