@@ -49,15 +49,17 @@ def timed(call: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - start, result
 
 
-def race(calls: dict[str, Callable[[], Any]], rounds: int = 15) -> dict[str, float]:
+def race(
+    calls: dict[str, Callable[[], Any]], rounds: int = 15, budget: float = 0.25
+) -> dict[str, float]:
     """Median seconds of warm calls, taken in turn because a machine's speed drifts.
 
-    A contender stops once it has used a quarter of a second, so the slowest run only once.
+    A contender stops once it has used `budget` seconds, so the slowest run only once.
     """
     times: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(rounds):
         for name, call in calls.items():
-            if sum(times[name]) < 0.25:
+            if sum(times[name]) < budget:
                 times[name].append(timed(call)[0])
     return {name: float(np.median(seconds)) for name, seconds in times.items()}
 

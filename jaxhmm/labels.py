@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxhmm.core import checks
+from jaxhmm.core import checks, rounding
 from jaxhmm.core.problem import is_traced
 from jaxhmm.data import sequences
 from jaxhmm.data.alphabet import Alphabet, find_symbols
@@ -138,7 +138,8 @@ def batched(labels: Any) -> Any:
         return labels
     codes = np.pad(labels.codes, [(0, 0)] * (labels.codes.ndim - 1) + [(0, 1)])
     longest = int((codes > 0).sum(-1).max(initial=1))
-    return InOrder(codes[..., : 1 << (max(longest, 4) - 1).bit_length()] - 1)
+    places = rounding.round_up(max(longest, 4), 256 if codes.size < 1 << 12 else 4)
+    return InOrder(codes[..., :places] - 1)
 
 
 def check_order(labels: Any, expanded: bool) -> None:

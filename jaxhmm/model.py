@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, final
+from weakref import WeakKeyDictionary
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,7 @@ from jaxhmm import labels as known_states
 from jaxhmm import paths, runner, sampling
 from jaxhmm.core import checks, operations
 from jaxhmm.core.decoders import Best, Sampled
+from jaxhmm.core.problem import is_traced
 from jaxhmm.core.results import Backward, Counts, Forward, Path, Posterior
 from jaxhmm.core.schedules import Method
 from jaxhmm.data import parameters, sequences
@@ -24,6 +26,8 @@ from jaxhmm.sampling import Sample
 from jaxhmm.transitions import reading
 from jaxhmm.transitions.dynamics import Chain, Driven, Dynamics
 from jaxhmm.view import View
+
+Prepared = tuple[Chain, View, Dynamics]
 
 _ALIGNED = (
     operations.viterbi,
@@ -253,7 +257,7 @@ class HMM(Module):
         self, data: Any, lengths: Any = None, *, states: Any, inputs: Any = None
     ) -> Array:
         """log P(x, path), for a path of state indices or of state names."""
-        model = ready(self)._for_core()
+        model = prepared(self)
         view = model[1]
         read = sequences.read(data, lengths, view, inputs)
         path, labels = paths.read(states, read, self.states), known_states.read(None, read, ())
@@ -283,7 +287,7 @@ class HMM(Module):
         """Draw `length` steps. A model with `final` probabilities may end sooner."""
         if operator.index(length) < 0:
             raise ValueError(f"length is {length}, but cannot be negative.")
-        length, (chain, view, _) = operator.index(length), ready(self)._for_core()
+        length, (chain, view, _) = operator.index(length), prepared(self)
         sequences.expect_inputs(inputs, view.num_inputs)
         if view.num_inputs:
             inputs = sequences.read_inputs(
@@ -301,7 +305,7 @@ class HMM(Module):
         )
         return View(self.emission, tilt, dynamics.num_expanded, dynamics.ages)
 
-    def _for_core(self) -> tuple[Chain, View, Dynamics]:
+    def _for_core(self) -> Prepared:
         return self._chain(), self._view(), self.dynamics
 
     def _run(
@@ -314,7 +318,7 @@ class HMM(Module):
         labels: Any,
         key: Array | None = None,
     ) -> Any:
-        model = ready(self)._for_core()
+        model = prepared(self)
         known_states.check_order(labels, model[1].is_expanded)
         if isinstance(labels, InOrder) and operation not in _ALIGNED:
             raise ValueError(
@@ -323,6 +327,20 @@ class HMM(Module):
         read = sequences.read(data, lengths, model[1], inputs)
         labels = known_states.read(labels, read, self.states)
         return runner.run(operation, method, model, read, labels, key=key)
+
+
+_PREPARED: WeakKeyDictionary[HMM, tuple[np.dtype, Prepared]] = WeakKeyDictionary()
+
+
+def prepared(model: HMM) -> Prepared:
+    """A model's parts for the core. They are kept, since a small call takes less time than they."""
+    dtype, parts = _PREPARED.get(model, (None, None))
+    if parts is None or dtype != checks.default_float():
+        parts = ready(model)._for_core()
+        immutable = all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(model))
+        if immutable and not is_traced(parts):
+            _PREPARED[model] = checks.default_float(), parts
+    return parts
 
 
 def ready(model: HMM) -> HMM:

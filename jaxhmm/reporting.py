@@ -13,18 +13,8 @@ from jaxhmm.transitions.dynamics import Dynamics
 from jaxhmm.view import View
 
 
-def report(dynamics: Dynamics, view: View, result: Any) -> Any:
-    if view.is_expanded or (isinstance(result, Counts | Pairs) and not _is_matrix(result)):
-        return _report(dynamics, view, result)
-    return result
-
-
-def _is_matrix(result: Counts | Pairs) -> bool:
-    return isinstance(result.transition if isinstance(result, Counts) else result.pairs, jax.Array)
-
-
 @jax.jit
-def _report(dynamics: Dynamics, view: View, result: Any) -> Any:
+def report(dynamics: Dynamics, view: View, result: Any) -> Any:
     def usage(moves: Any) -> Any:
         return Dense(moves) if isinstance(moves, jax.Array) else moves
 

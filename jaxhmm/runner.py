@@ -9,16 +9,18 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxhmm import labels as known_states
-from jaxhmm.core import checks, operations, sizes
+from jaxhmm import reporting
+from jaxhmm.core import calls, checks, operations, sizes
 from jaxhmm.core.alignment import Aligned
-from jaxhmm.core.problem import Problem, is_traced, placed
+from jaxhmm.core.problem import Problem, is_traced
 from jaxhmm.core.schedules import Method
+from jaxhmm.core.schedules.plans import WORTH_SHARING
+from jaxhmm.core.structures import Dense
 from jaxhmm.data import ragged
 from jaxhmm.data.sequences import Sequences
 from jaxhmm.data.values import blocks
 from jaxhmm.emissions import Emission
 from jaxhmm.labels import InOrder
-from jaxhmm.reporting import report
 from jaxhmm.transitions.dynamics import Chain, Dynamics
 from jaxhmm.view import Steps, View
 
@@ -45,10 +47,16 @@ def run(
     """`paths` are the operation's further arguments, each laid out as the data is."""
     chain, view, dynamics = model
     items = data if isinstance(data, list) else [data]
-    if not is_traced((model, items[0].values)):
-        _check_size(operation, chain, view, items)
+    _check_size(operation, chain, view, items)
+    as_is = isinstance(chain[1], Dense) and not view.is_expanded
+    report = None if as_is else Partial(reporting.report, dynamics, view)
 
-    def solve(lengths: Any, values: Any, inputs: Any, labels: Any, *paths: Any) -> Any:
+    def explain(failed: bool) -> None:
+        check_observations(view, [item for item in items if not is_traced(item)])
+        if failed:
+            raise ValueError("The model holds NaN or infinite parameters.")
+
+    def solve(key: Any, lengths: Any, values: Any, inputs: Any, labels: Any, *paths: Any) -> Any:
         if isinstance(values, jax.Array) and not (view.num_inputs or view.num_lags):
             emit = Partial(_scored_as_given, view)  # so that it is encoded a tile at a time
         else:
@@ -56,46 +64,29 @@ def run(
         applied, labels = operation, known_states.batched(labels)
         if isinstance(labels, InOrder):
             applied, paths, labels = Aligned(operation), (labels.states,), None
-        problem = Problem(*chain, placed(Steps(values, labels)), lengths, emit)
-        result = operations.run(applied, problem, method, *paths, key=key)
-        if operations.failed(result):
-            check_observations(view, items)
-            raise ValueError("The model holds NaN or infinite parameters.")
-        return report(dynamics, view, result)
+        problem = Problem(*chain, Steps(values, labels), lengths, emit)
+        return calls.run(applied, method, problem, paths, key, explain, report)
 
-    def solve_ragged(*paths: list) -> Any:
-        lengths = np.array([item.steps for item in items])
-        fields = [item.values for item in items], [item.inputs for item in items], labels, *paths
-        groups, results = ragged.buckets(lengths), []
-        for rows in groups:
-            shape = ragged.round_shape(lengths[rows])
-            padded = (ragged.pad([field[i] for i in rows], shape) for field in fields)
-            results.append(solve(ragged.pad_lengths(lengths[rows], shape), *padded))
-        return ragged.unpad(results, groups, lengths)
-
-    if isinstance(data, list):
-        result = solve_ragged(*paths)
-    elif _is_plain_sequence(data) and not is_traced((model, labels, paths, key)):
-        batch = solve_ragged(*([np.asarray(path)] for path in paths))
-        result = jax.device_put(type(batch)(*(field[0] for field in batch)))
-    else:
-        result = solve(data.lengths, data.values, data.inputs, labels[0], *paths)
-    if is_traced(result):  # it cannot show a fault in the data
-        check_observations(view, [item for item in items if not is_traced(item)])
-    return result
+    if not isinstance(data, list):
+        return solve(key, data.lengths, data.values, data.inputs, labels[0], *paths)
+    lengths = np.array([item.steps for item in items])
+    fields = [item.values for item in items], [item.inputs for item in items], labels, *paths
+    groups, results = ragged.buckets(lengths, WORTH_SHARING // (view.num_expanded + 8) ** 2), []
+    for number, rows in enumerate(groups):
+        shape = ragged.round_shape(lengths[rows])
+        padded = (ragged.pad([field[i] for i in rows.tolist()], shape) for field in fields)
+        own_key = None if key is None else jax.random.fold_in(key, number)
+        results.append(solve(own_key, ragged.pad_lengths(lengths[rows], shape), *padded))
+    return ragged.unpad(results, groups, lengths)
 
 
 def _check_size(operation: Callable, chain: Chain, view: View, items: list[Sequences]) -> None:
     pairs, rows = operation is operations.pair_posteriors, items[0].lengths.size
     moves = view.num_states**2 if pairs else sum(x.size for x in jax.tree.leaves(chain[1]))
     steps = rows * sum(item.steps for item in items)
-    sizes.check(operation, rows * len(items), steps, view.num_expanded, moves)
-
-
-def _is_plain_sequence(data: Sequences) -> bool:
-    """Whether it is one whole sequence on the host, and so can be padded to a round length."""
-    on_host = not isinstance(data.values, jax.Array) and not is_traced((data.lengths, data.inputs))
-    return on_host and not data.lengths.ndim and data.lengths == data.steps <= ragged.LONGEST_PADDED
+    sizes.check(
+        operation, rows * len(items), steps, view.num_expanded, moves, (view, chain, items[0])
+    )
 
 
 def check_observations(emission: Emission, items: list[Sequences]) -> None:

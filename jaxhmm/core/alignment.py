@@ -18,6 +18,7 @@ from jaxhmm.core.derivatives import solve
 from jaxhmm.core.problem import Outcome, Problem
 from jaxhmm.core.results import Path, Posterior
 from jaxhmm.core.schedules import Method
+from jaxhmm.core.schedules.plans import Shape
 from jaxhmm.core.schedules.pooling import Totals
 from jaxhmm.core.structures import Banded, Graph
 from jaxhmm.core.tasks import LIKELIHOOD
@@ -28,6 +29,12 @@ class Aligned:
     """An operation, on the paths that follow `order` `[..., N]`: states, and then -1."""
 
     operation: Callable
+
+    @staticmethod
+    def shape(own: Shape, order: Array) -> Shape:
+        """That of the problem which is solved in the end."""
+        states = 2 * order.shape[-1]
+        return Shape(own.sequences, own.steps, states, 2 * states, Banded, one_way=True)
 
     def __call__(self, problem: Problem, method: Method, order: Array) -> Any:
         result = self.operation(along(problem, order), method)

@@ -36,7 +36,7 @@ def numbers(name: str, value: Any) -> Any:
             value = jnp.asarray(value) if is_traced(value) else np.asarray(value)
         except ValueError as error:
             raise ValueError(f"{name} must be a rectangular array: {error}") from None
-    if not (value.dtype.kind in "biu" or jnp.issubdtype(value.dtype, jnp.floating)):
+    if not (value.dtype.kind in "biuf" or jnp.issubdtype(value.dtype, jnp.floating)):
         raise TypeError(f"{name} must hold real numbers, but its dtype is {value.dtype}.")
     return value
 
@@ -79,12 +79,16 @@ def whole_numbers(
     name: str, value: Any, low: int, high: int, advice: str, counted: Any = True
 ) -> Any:
     """As int32. A value outside `low..high` raises if concrete, and becomes `low - 1` if traced."""
-    xp = (
-        jnp
-        if is_traced((value, counted)) or not getattr(value, "is_fully_addressable", True)
-        else np
-    )
+    in_jax = is_traced((value, counted)) or not getattr(value, "is_fully_addressable", True)
+    xp = jnp if in_jax else np
     wide = xp.asarray(value)
+    if (
+        not in_jax
+        and wide.dtype.kind == "i"
+        and wide.size
+        and low <= wide.min() <= wide.max() <= high
+    ):
+        return wide.astype(np.int32)
     if wide.dtype.itemsize < 4:  # so that the bounds fit
         wide = wide.astype(xp.float32)
     valid = (
@@ -121,10 +125,7 @@ def sequence_lengths(lengths: Any, batch: tuple[int, ...], steps: int) -> Any:
 def within(lengths: Any, steps: int) -> Any:
     """`[..., T]`: true before each sequence's end."""
     xp = jnp if is_traced(lengths) else np
-    return (
-        xp.expand_dims(xp.arange(steps), tuple(range(lengths.ndim)))
-        < xp.asarray(lengths)[..., None]
-    )
+    return xp.arange(steps)[(None,) * lengths.ndim] < xp.asarray(lengths)[..., None]
 
 
 def path_states(states: Any, lengths: Any, steps: int, num_states: int) -> Any:

@@ -83,8 +83,11 @@ def _best(count: int, problem: Problem) -> Path:
     return Path(_marked(states, problem, scores), scores)
 
 
-def _at_random(scores: Array, memory: None, key: Array) -> tuple[Array, None]:
-    return jax.random.categorical(key, scores).astype(jnp.int32), memory
+def _at_random(scores: Array, memory: None, uniform: Array) -> tuple[Array, None]:
+    weights = jnp.exp(scores - scores.max())
+    # Rounding in the running sum must not open a gap for a move of probability zero.
+    edges = jnp.where(weights > 0, weights.cumsum(), 0)
+    return lax.argmax(edges > uniform * edges.max(), 0, jnp.int32), memory
 
 
 @partial(jax.jit, static_argnums=0)
@@ -92,9 +95,13 @@ def _drawn(count: int, problem: Problem, log_weight: Array, filtered: Array, key
     def of_sequence(trellis: Trellis, key: Array) -> Array:
         rows = trellis.emission
         last = rows[jnp.maximum(trellis.active.sum() - 1, 0)]
-        swept = Sweep(rows, rows, MaxPlus().offset(rows, 1), last)
-        draw = partial(traceback, trellis, swept, _at_random, None)
-        return jax.vmap(draw)(jax.random.split(key, (count, len(rows))))
+        swept = Sweep(rows, rows, MaxPlus(16).offset(rows, 1), last)
+
+        def draw(uniform: Array) -> Array:
+            return traceback(trellis, swept, _at_random, None, (uniform[1:], uniform[0]))
+
+        # With the steps first, a step's noise does not depend on the padding after it.
+        return jax.vmap(draw, 1)(jax.random.uniform(key, (len(rows) + 1, count), rows.dtype))
 
     if not problem.num_steps:
         return jnp.zeros((*problem.lengths.shape, count, 0), jnp.int32)

@@ -1,62 +1,25 @@
 """The operations, on a prepared problem. The public functions and the models both call these."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxhmm.core import tasks
 from jaxhmm.core.derivatives import counts, solve, weighted_counts
-from jaxhmm.core.problem import Outcome, Problem, end_rows, is_traced
+from jaxhmm.core.problem import Outcome, Problem, end_rows
 from jaxhmm.core.results import Backward, Counts, Forward, Pairs, Path, Posterior, Table
-from jaxhmm.core.schedules import Method, devices
+from jaxhmm.core.schedules import Method
+from jaxhmm.core.schedules import check_method as check_method
 from jaxhmm.core.scores import path_score
-from jaxhmm.core.semirings import LogSumExp, MaxPlus, with_lanes
+from jaxhmm.core.semirings import MaxPlus, with_lanes
 from jaxhmm.core.structures import Dense, Structure
 
 
 class Score(NamedTuple):
     log_weight: Array
-
-
-def check_method(method: Method) -> None:
-    if method not in get_args(Method):
-        raise ValueError(f"method is {method!r}; choose one of {get_args(Method)}.")
-
-
-def run(
-    operation: Callable,
-    problem: Problem,
-    method: Method,
-    *per_sequence: Array,
-    key: Array | None = None,
-) -> Any:
-    """Apply one of the operations below, on whichever devices hold the batch."""
-    check_method(method)
-    if key is not None:  # batches of other lengths get other keys
-        key = jax.random.fold_in(key, problem.num_steps)
-        per_sequence += (jax.random.split(key, problem.lengths.shape),)
-    if devices.batch_spec(problem) is None:
-        return operation(problem, method, *per_sequence)
-    return _run_sharded(operation, method, problem, *per_sequence)
-
-
-@partial(jax.jit, static_argnums=(0, 1))
-def _run_sharded(operation: Callable, method: Method, problem: Problem, *others: Array) -> Any:
-    return devices.per_shard(lambda part, *rest: operation(part, method, *rest), problem, *others)
-
-
-def failed(result: Any) -> bool:
-    """Whether a concrete result shows bad input. Looking for it only then makes checks free."""
-    log_weight = result.log_prob if isinstance(result, Path) else result[0]
-    if is_traced(log_weight):
-        return False
-    return any(np.isnan(np.asarray(shard.data)).any() for shard in log_weight.addressable_shards)
 
 
 def log_likelihood(problem: Problem, method: Method) -> Score:
@@ -133,7 +96,9 @@ def viterbi_table(problem: Problem, method: Method) -> Table:
 
 
 def forward(problem: Problem, method: Method) -> Forward:
-    return _filtered(solve(tasks.FORWARD_TABLE, method, problem))
+    outcome = solve(tasks.FILTER, method, problem)
+    *table, probs = outcome.steps
+    return Forward(outcome.log_weight, probs, _table(outcome._replace(steps=table)).log_table)
 
 
 def backward(problem: Problem, method: Method) -> Backward:
@@ -148,20 +113,16 @@ def _table(outcome: Outcome) -> Table:
     return Table(outcome.log_weight, rows + (shifts + jnp.cumsum(earlier, -2)))
 
 
-@jax.jit
-def _filtered(outcome: Outcome) -> Forward:
-    rows, ring = outcome.steps[0], LogSumExp(8)
-    rows = ring.divide(rows, jax.lax.stop_gradient(rows).max(-1, keepdims=True))
-    probs = jnp.exp(ring.divide(rows, ring.sum(rows, rows.ndim - 1)))
-    return Forward(outcome.log_weight, probs, _table(outcome).log_table)
-
-
 def _flip(per_step: Array, lengths: Array) -> Array:
     """Reverse each sequence in time, and leave its padding where it is."""
-    ends = lengths[..., None]
-    steps = jnp.expand_dims(jnp.arange(per_step.shape[lengths.ndim]), range(lengths.ndim))
+    ends, axis = lengths[..., None], lengths.ndim
+    steps = jnp.expand_dims(jnp.arange(per_step.shape[axis]), range(axis))
     order = with_lanes(jnp.where(steps < ends, ends - 1 - steps, steps), per_step.ndim)
-    return jnp.take_along_axis(per_step, order, lengths.ndim, mode="clip")
+    return lax.cond(
+        (lengths == per_step.shape[axis]).all(),
+        lambda: jnp.flip(per_step, axis),
+        lambda: jnp.take_along_axis(per_step, order, axis, mode="clip"),
+    )
 
 
 @jax.jit

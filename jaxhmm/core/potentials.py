@@ -1,8 +1,6 @@
 """Check the log-potentials given to a public function, and run an operation on them."""
 
-import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
@@ -10,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxhmm.core import checks, operations, sizes
+from jaxhmm.core import calls, checks, rounding, sizes
 from jaxhmm.core.alignment import Aligned
-from jaxhmm.core.problem import Problem, is_traced, placed
+from jaxhmm.core.problem import Problem, is_traced
 from jaxhmm.core.schedules import Method
 from jaxhmm.core.structures import Dense, Structure, Varying
 
@@ -31,7 +29,7 @@ def call(
     *states: Any,
     key: Any = None,
 ) -> Any:
-    emission = checks.numbers("log_emission", log_emission)
+    emission = rounding.fetched_if_small(checks.numbers("log_emission", log_emission))
     if emission.ndim < 2 or emission.shape[-1] == 0:
         raise ValueError(
             f"log_emission has shape {emission.shape}, but must have shape [..., T, K]: "
@@ -40,9 +38,16 @@ def call(
     *batch, steps, size = emission.shape
     lengths = checks.sequence_lengths(lengths, tuple(batch), steps)
     moves, given = _moves(log_transition, emission.shape, lengths)
-    if not is_traced((emission, log_initial, moves, lengths)):
-        count = size**2 if isinstance(moves, Dense) else sum(x.size for x in jax.tree.leaves(moves))
-        sizes.check(operation, math.prod(batch), math.prod(batch) * steps, size, count)
+    count, sequences = sum(x.size for x in jax.tree.leaves(moves)), lengths.size
+    count = size**2 if isinstance(moves, Dense) else count
+    sizes.check(
+        operation,
+        sequences,
+        sequences * steps,
+        size,
+        count,
+        (emission, log_initial, moves, lengths),
+    )
     ends = {"log_initial": log_initial} | ({} if log_final is None else {"log_final": log_final})
     ends = {name: checks.numbers(name, x) for name, x in ends.items()}
     dtype = _precision(emission, *jax.tree.leaves((ends, moves)))
@@ -55,7 +60,7 @@ def call(
         ends["log_initial"],
         _into_each_step(moves, lengths, steps) if varying else moves,
         ends.get("log_final", np.zeros(size, dtype)),
-        placed(checks.cast("log_emission", emission, dtype, lengths)),
+        checks.cast("log_emission", emission, dtype, lengths),
         lengths,
         varying=varying,
     )
@@ -65,13 +70,14 @@ def call(
         paths = [checks.state_order("states", order, lengths.shape, size) for order in states]
     else:
         paths = [checks.path_states(path, lengths, steps, size) for path in states]
-    result = operations.run(operation, problem, method, *paths, key=key)
-    if operations.failed(result):
-        _check_emission(emission, lengths)
-        raise ValueError(f"The log-potentials add up to more than {dtype} can hold.")
-    if is_traced(result) and not is_traced((emission, lengths)):
-        _check_emission(emission, lengths)  # a traced result cannot show the fault
-    return result
+
+    def explain(failed: bool) -> None:
+        if not is_traced((emission, lengths)):
+            _check_emission(emission, lengths)
+        if failed:
+            raise ValueError(f"The log-potentials add up to more than {dtype} can hold.")
+
+    return calls.run(operation, method, problem, tuple(paths), key, explain)
 
 
 def _moves(given: Any, shape: tuple[int, ...], lengths: Any) -> tuple[Structure, str]:
@@ -105,15 +111,15 @@ def _checked(name: str, weights: Any) -> Any:
     return weights
 
 
-@partial(jax.jit, static_argnums=2)
 def _into_each_step(moves: Dense, lengths: Array, steps: int) -> Dense:
-    matrices = jnp.broadcast_to(moves.matrix, (*lengths.shape, *moves.matrix.shape[-3:]))
-    return Dense(jnp.pad(matrices, [(0, 0)] * lengths.ndim + [(min(steps, 1), 0), (0, 0), (0, 0)]))
+    xp = moves.matrix.__array_namespace__()
+    matrices = xp.broadcast_to(moves.matrix, (*lengths.shape, *moves.matrix.shape[-3:]))
+    return Dense(xp.pad(matrices, [(0, 0)] * lengths.ndim + [(min(steps, 1), 0), (0, 0), (0, 0)]))
 
 
 def _precision(*arrays: Any) -> np.dtype:
     """The widest floating-point type among them, within what JAX's mode allows."""
-    sizes = [x.dtype.itemsize for x in arrays if jnp.issubdtype(x.dtype, jnp.floating)]
+    sizes = [x.dtype.itemsize for x in arrays if x.dtype.kind not in "biu"]
     return np.dtype(np.float32) if sizes and max(sizes) <= 4 else checks.default_float()
 
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import jax
@@ -88,9 +89,8 @@ class Problem:
     def map_steps(self, function: Any) -> "Problem":
         """Apply a function to the leaves that have a time axis."""
         moves = jax.tree.map(function, self.transition) if self.varying else self.transition
-        return replace(
-            self, transition=moves, observations=jax.tree.map(function, self.observations)
-        )
+        observations = jax.tree.map(function, self.observations)
+        return replace(self, transition=moves, observations=observations)
 
     def valid(self) -> Array:
         """`[...]`: false where a length is out of range, or the chain holds NaN or +inf."""
@@ -133,7 +133,12 @@ def placed(tree: Any) -> Any:
 
 
 def is_traced(tree: Any) -> bool:
-    return any(issubclass(kind, jax.core.Tracer) for kind in set(map(type, jax.tree.leaves(tree))))
+    return any(map(_is_tracer_type, set(map(type, jax.tree_util.tree_leaves(tree)))))
+
+
+@cache
+def _is_tracer_type(kind: type) -> bool:
+    return issubclass(kind, jax.core.Tracer)
 
 
 class Outcome(NamedTuple):

@@ -124,18 +124,17 @@ def traceback(
     forward: Sweep,
     choose: Callable = _best,
     memory: Any = None,
-    noise: Any = None,
+    noise: tuple[Any, Any] = (None, None),
 ) -> Array:
     """A path `[T]`, from a forward sweep; by default the best, from one in max-plus.
 
     The sweep keeps no back-pointers: finding all K at every step costs K², while the one that
     the path follows costs K here. `choose(scores, memory, the step's noise)` picks among the
-    ways to the following state, and returns its pick with the next `memory`.
+    ways to the following state, and returns its pick with the next `memory`. `noise` is that for
+    each step, and that for choosing the last state.
     """
     shared, per_step = _moves(trellis, reverse=True)
-    # The last step has no state to follow, so its noise is spare.
-    spare = jax.tree.map(lambda x: x[-1], noise)
-    end = choose(forward.last - forward.totals[-1] + trellis.final, memory, spare)
+    end = choose(forward.last - forward.totals[-1] + trellis.final, memory, noise[1])
 
     def step(following: tuple, inputs: tuple) -> tuple[tuple, Array]:
         message, total, continues, moves, noise = inputs
@@ -156,5 +155,5 @@ def traceback(
         return chosen, chosen[0]
 
     continues = linked(trellis.active, reverse=True)
-    inputs = forward.messages, forward.totals, continues, per_step, noise
+    inputs = forward.messages, forward.totals, continues, per_step, noise[0]
     return lax.scan(step, end, inputs, reverse=True, unroll=trellis.unroll)[1]

@@ -108,8 +108,11 @@ def _smooth(window: Window, *, moves: Literal["none", "summed", "each"]) -> Answ
     return answer
 
 
-def _table(window: Window, *, emitted: bool) -> Answer:
-    """A table's rows near 0, the shift that each needs, and the increment for those after it."""
+def _table(window: Window, *, emitted: bool, filtered: bool = False) -> Answer:
+    """A table's rows near 0, the shift that each needs, and the increment for those after it.
+
+    If `filtered`, the rows as probabilities follow.
+    """
     ring, logs, offset = window.ring, window.logs, window.offset
     forward = sweep(ring, window.trellis)
     # A table shows even its least entries, so none of them may be in doubt.
@@ -117,9 +120,10 @@ def _table(window: Window, *, emitted: bool) -> Answer:
     rows = jnp.where(linked(logs.active), ring.to_log(forward.predicted), logs.initial[None])
     rows = jnp.where(logs.active, rows + (logs.emission - offset) if emitted else rows, -jnp.inf)
     shifts = offset if emitted else jnp.zeros_like(offset), ring.to_log(forward.totals) + offset
+    probs = [ring.to_linear(ring.divide(forward.messages, forward.totals))] * filtered
     return Answer(
         _log_weight(window, forward, doubt),
-        steps=(rows, *(jnp.where(logs.active, shift, 0) for shift in shifts)),
+        steps=(rows, *(jnp.where(logs.active, x, 0) for x in (*shifts, *probs))),
         seams=(ring.to_log(window.seam(forward.predicted)),),
     )
 
@@ -131,5 +135,6 @@ COUNTS = Task(partial(_smooth, moves="summed"))
 PAIRS = Task(partial(_smooth, moves="each"))  # the usage of the move into each step
 TOTALS = replace(COUNTS, pooled=True)
 FORWARD_TABLE = Task(partial(_table, emitted=True), looks_ahead=False)
+FILTER = Task(partial(_table, emitted=True, filtered=True), looks_ahead=False)
 PREDICTION_TABLE = Task(partial(_table, emitted=False), looks_ahead=False)
 VITERBI_TABLE = replace(FORWARD_TABLE, best_path=True)

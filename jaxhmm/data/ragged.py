@@ -1,7 +1,4 @@
-"""Pad sequences into a few batches of round sizes, so that new lengths seldom compile anew.
-
-All padding and slicing is in NumPy: slicing a JAX array compiles once for each length.
-"""
+"""Pad sequences into a few batches of round sizes, so that new lengths seldom compile anew."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,25 +9,16 @@ import numpy as np
 
 from jaxhmm.core.problem import is_traced
 from jaxhmm.core.results import own_steps
-
-LONGEST_PADDED = 1 << 24  # steps: a longer sequence takes longer to run than to compile for
-
-
-def _round_up(size: int, coarse_below: int) -> int:
-    """To a power of two or, where that would waste much, to a quarter step between two."""
-    bits = max(size - 1, 0).bit_length()
-    step = 1 << (bits if size <= coarse_below else bits - 3)
-    return -(-size // step) * step
+from jaxhmm.core.rounding import padded_length, round_up
 
 
-def padded_length(length: int) -> int:
-    return _round_up(max(length, 16), 256) if length <= LONGEST_PADDED else length
+def buckets(lengths: np.ndarray, spare: int = 0) -> list[np.ndarray]:
+    """Group sequences within a factor of two in length; the last few join the group before.
 
-
-def buckets(lengths: np.ndarray) -> list[np.ndarray]:
-    """Group sequences within a factor of two in length; the last few join the group before."""
+    `spare` steps of padding are known to cost less than another group would.
+    """
     groups, remaining = [], np.argsort(-lengths, kind="stable")
-    affordable = max(int(lengths.sum()) // 8, 1 << 12)
+    affordable = max(int(lengths.sum()) // 8, 1 << 12, spare)
     while len(remaining):
         longest = padded_length(int(lengths[remaining[0]]))
         count = int((2 * np.maximum(lengths[remaining], 16) > longest).sum())
@@ -43,7 +31,7 @@ def buckets(lengths: np.ndarray) -> list[np.ndarray]:
 
 def round_shape(lengths: np.ndarray) -> tuple[int, int]:
     """The sequences and steps of a batch that holds these. It may end with some empty ones."""
-    return _round_up(len(lengths), 16), padded_length(int(lengths.max()))
+    return round_up(len(lengths), 16), padded_length(int(lengths.max()))
 
 
 def pad_lengths(lengths: np.ndarray, shape: tuple[int, int]) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxhmm.core import checks
 from jaxhmm.core.problem import is_traced
+from jaxhmm.core.rounding import SMALL_ARRAY, fetched_if_small
 from jaxhmm.data.values import as_array, as_floats, is_missing
 
 
@@ -63,7 +64,9 @@ def read(
         raise ValueError("lengths goes with a padded array; a list of sequences needs none.")
     if is_traced(data):
         raise TypeError("Under a JAX transformation, give one padded array and its `lengths`.")
-    items = [_read_item(f"data[{i}]", item, reader) for i, item in enumerate(data)]
+    items = _read_alike(data, reader) or [
+        _read_item(f"data[{i}]", item, reader) for i, item in enumerate(data)
+    ]
     if not width:
         return items
     each = zip(items, one_for_each("inputs", inputs, len(items)), strict=True)
@@ -131,6 +134,30 @@ def holds_sequences(data: Any, event_axes: int, reads_text: bool) -> bool:
     return not scalars and any(map(is_sequence, data))
 
 
+def _read_alike(data: Any, reader: Reader) -> list[Sequences]:
+    """Many short strings or arrays of one kind, encoded end to end; or else nothing."""
+    kinds, event = set(map(type, data)), reader.event_shape
+    if kinds == {np.ndarray}:
+        layout, *others = {(x.dtype, x.ndim, x.shape[1:]) for x in data}
+        if others or layout[0].kind not in "biuf" or layout[1:] != (len(event) + 1, event):
+            return []
+    elif kinds != {str} or not reader.reads_text:
+        return []
+    lengths = np.fromiter(map(len, data), np.int64)
+    if lengths.mean() > SMALL_ARRAY:  # joining them would cost more than it saves
+        return []
+    values = reader.encode("".join(data) if kinds == {str} else np.concatenate(list(data)))
+    if not isinstance(values, np.ndarray):
+        return []
+    each = zip(
+        data, lengths.astype(np.int32), lengths.tolist(), lengths.cumsum().tolist(), strict=True
+    )
+    return [
+        Sequences(f"data[{i}]", given, values[end - steps : end], length, steps)
+        for i, (given, length, steps, end) in enumerate(each)
+    ]
+
+
 def _read_item(name: str, item: Any, reader: Reader) -> Sequences:
     if is_missing(item):
         raise ValueError(
@@ -144,6 +171,7 @@ def _read_item(name: str, item: Any, reader: Reader) -> Sequences:
 
 
 def _read_array(name: str, data: Any, lengths: Any, reader: Reader) -> Sequences:
+    data = fetched_if_small(data)
     event, is_table = reader.event_shape, hasattr(data, "columns")
     if is_table and reader.column_names:
         if absent := [label for label in reader.column_names if label not in data.columns]:

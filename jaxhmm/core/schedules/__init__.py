@@ -1,11 +1,33 @@
 """Schedules: the order and layout in which a task's arithmetic is done."""
 
+from typing import Any, get_args
+
+import jax
+
 from jaxhmm.core.problem import Outcome, Problem, is_traced
-from jaxhmm.core.schedules import compiled, plans, threads
-from jaxhmm.core.schedules.compiled import Method
+from jaxhmm.core.schedules import compiled, host, plans, threads
+from jaxhmm.core.schedules.compiled import FIRST_PLAN, Method
 from jaxhmm.core.tasks import TOTALS, Task
 
-__all__ = ["Method", "pool", "solve"]
+__all__ = ["Method", "check_method", "pool", "quick_methods", "solve"]
+
+_METHODS = get_args(Method)
+
+
+def check_method(method: Method) -> None:
+    if method not in _METHODS:
+        raise ValueError(f"method is {method!r}; choose one of {_METHODS}.")
+
+
+def quick_methods(method: Method, problem: Problem, shape: plans.Shape) -> tuple[Any, ...]:
+    """What to try in turn on a small, concrete problem. Each leaves NaN where it fails."""
+    if method != "auto" or jax.default_backend() != "cpu":
+        return (method,)
+    if shape.tiny or host.debugging():
+        return ("scan",)
+    if shape.steps <= plans.LONGEST_SCANNED:
+        return FIRST_PLAN, "scan"
+    return (FIRST_PLAN,) if shape.dense and not threads.hints(problem).sticky else ()
 
 
 def solve(task: Task, method: Method, problem: Problem) -> Outcome:

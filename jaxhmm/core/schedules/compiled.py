@@ -15,6 +15,7 @@ from jaxhmm.core.semirings import LogSumExp, with_lanes
 from jaxhmm.core.tasks import TOTALS, Task
 
 Method = Literal["auto", "scan", "parallel"]
+FIRST_PLAN = "first plan"  # as a method: a CPU's fastest plan alone, with NaN where it fails
 Lift = Callable[[Callable], Callable]
 
 
@@ -31,6 +32,8 @@ def solve(task: Task, method: Method, problem: Problem) -> Outcome:
 
     if method == "scan" or problem.is_symbolic or not problem.num_sequences:
         outcome = _in_batch_shape(partial(plain.solve, task))(problem)
+    elif method == FIRST_PLAN:
+        outcome = _in_batch_shape(partial(_first_plan, task))(problem)
     else:
         outcome = _scheduled(task, method, plans.Shape.of(problem), _in_batch_shape)(problem)
     return mark_failures(problem, outcome)
@@ -70,6 +73,12 @@ def _in_batch_shape(solve_flat: Callable) -> Callable:
         return jax.tree.map(lambda x: x.reshape(batch + x.shape[1:]), result)
 
     return solve_any
+
+
+def _first_plan(task: Task, problem: Problem) -> Outcome:
+    plan, *_ = plans.for_cpu(task, plans.Shape.of(problem), 1, plans.Hints())
+    outcome, verdict = tiles.attempt(task, plan, problem)
+    return outcome._replace(log_weight=jnp.where(verdict.holds, outcome.log_weight, jnp.nan))
 
 
 def _scheduled(
@@ -113,7 +122,7 @@ def _for_platform(
     other = plans.for_accelerator(task, shape)
     return lax.platform_dependent(
         problem,
-        cpu=partial(_first_that_holds, task, cpu, lift),
+        cpu=partial(_first_that_holds, task, cpu[-1:] if shape.tiny else cpu, lift),
         default=partial(_first_that_holds, task, other, lift),
     )
 

@@ -13,10 +13,16 @@ import numpy as np
 
 WORKERS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 QUEUED_TILES = 4  # a thread starts this many at once, so that its core never waits for Python
+JOINED_TILES = 8  # at most this many run in turn within one call
 COMPILER_OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",  # the other cores have their own tiles
 }
+
+
+def debugging() -> bool:
+    """Whether JAX is set to refuse what shortcuts need: compiling, and NaN to signal failure."""
+    return jax.config.jax_disable_jit or jax.config.jax_debug_nans  # type: ignore[attr-defined]
 
 
 def compile_for_one_core(lowered: jax.stages.Lowered) -> jax.stages.Compiled:

@@ -15,7 +15,8 @@ CACHED_TILE = 1 << 20  # numbers: past this a tile's buffers are paged in afresh
 LARGEST_TILE = 1 << 24  # numbers
 LARGEST_TABLE = 1 << 25  # numbers in one sequence's [T, K]: past this, it is never held whole
 MOST_WINDOWS = 1 << 16  # of one sequence, so that their seams take a bounded room
-WORTH_PLANNING = 1 << 13  # moves: the plain scan finishes fewer in the time that planning takes
+LONGEST_SCANNED = 1 << 10  # steps: the plain scan finishes fewer in the time that planning takes
+WORTH_PLANNING = 1 << 10  # moves: on fewer, a shortcut saves nothing and is slower to compile
 WORTH_SHARING = 1 << 22  # operations: less work than this does not repay waking a thread
 
 
@@ -25,12 +26,14 @@ class Shape(NamedTuple):
     states: int
     moves: int
     kind: type[Structure] | None  # None if the moves vary in time
+    one_way: bool = False  # whether no path can return to a state, so that the chain never forgets
 
     @classmethod
     def of(cls, problem: Problem) -> "Shape":
         kind = None if problem.varying else type(problem.transition)
         moves = max(problem.num_moves, problem.num_states)
-        return cls(problem.num_sequences, problem.num_steps, problem.num_states, moves, kind)
+        sizes = problem.num_sequences, problem.num_steps, problem.num_states, moves
+        return cls(*sizes, kind, problem.transition.one_way)
 
     @property
     def dense(self) -> bool:
@@ -47,6 +50,11 @@ class Shape(NamedTuple):
     @property
     def tiny(self) -> bool:
         return self.sequences * self.steps * self.moves < WORTH_PLANNING
+
+    @property
+    def small(self) -> bool:
+        """Whether one program on one core is done before host threads would be."""
+        return self.sequences * self.steps * (self.moves + 16 * self.states) < 3 * WORTH_SHARING
 
 
 class Hints(NamedTuple):
@@ -152,7 +160,8 @@ def _in_bounded_memory(task: Task, shape: Shape, plans: list[Plan]) -> list[Plan
 def _ways_to_cut(task: Task, ring: Semiring, shape: Shape, chunk: int, hints: Hints) -> list[Plan]:
     cuts, whole = _cuts(task, ring, shape, chunk), Plan(ring, shape.steps)
     if not shape.dense:  # large ones fill the vector units as they are, and are slow to forget
-        return [*cuts[: shape.prefers_lanes or shape.states <= 32], whole]
+        worth_a_try = (shape.prefers_lanes or shape.states <= 32) and not shape.one_way
+        return [*cuts[:worth_a_try], whole]
     if not cuts or shape.sequences * shape.states**2 > 64:
         # A failed cut must cost little beside the uncut sequence, or else be unlikely.
         dear = (shape.states > 64 or hints.absorbing) if task.best_path else not ring.underflows

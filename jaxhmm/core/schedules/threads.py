@@ -15,16 +15,16 @@ import numpy as np
 from jaxhmm.core.problem import Outcome, Problem
 from jaxhmm.core.schedules import chained, host, plans, transfer
 from jaxhmm.core.schedules.compiled import mark_failures
-from jaxhmm.core.schedules.cutting import Edges, Plan, Verdict, join, solve_tile
+from jaxhmm.core.schedules.cutting import Edges, Plan, Verdict, join
+from jaxhmm.core.schedules.tiles import solve_tiles
 from jaxhmm.core.structures import Dense
-from jaxhmm.core.tasks import Answer, Task
+from jaxhmm.core.tasks import LIKELIHOOD, VITERBI, Answer, Task
 from jaxhmm.core.underflow import least_move
 
 
 def suits(problem: Problem) -> bool:
     """Whether a concrete problem is not empty, and lies on one CPU device."""
-    # Tiles must be compiled, and they signal underflow with NaN.
-    if jax.config.jax_disable_jit or jax.config.jax_debug_nans:  # type: ignore[attr-defined]
+    if host.debugging():
         return False
     arrays = [x for x in jax.tree.leaves(problem) if isinstance(x, jax.Array)]
     devices: set[Any] = {device for x in arrays for device in x.sharding.device_set}
@@ -40,7 +40,7 @@ def solve(task: Task, problem: Problem) -> Outcome:
     return outcome if all_finite else mark_failures(problem, outcome)
 
 
-def _hints(problem: Problem) -> plans.Hints:
+def hints(problem: Problem) -> plans.Hints:
     if problem.varying or not isinstance(problem.transition, Dense):
         return plans.Hints(well_connected=False)
     matrix = np.asarray(problem.transition.matrix)
@@ -52,8 +52,8 @@ def _hints(problem: Problem) -> plans.Hints:
 
 
 def solve_flat(task: Task, problem: Problem) -> Outcome:
-    remaining = plans.for_cpu(task, plans.Shape.of(problem), host.WORKERS, _hints(problem))
-    rows = np.arange(problem.num_sequences)
+    remaining = plans.for_cpu(task, plans.Shape.of(problem), host.WORKERS, hints(problem))
+    rows, problem = np.arange(problem.num_sequences), _on_device(problem)
     outcome: Any = None
     retried: Any
     while True:
@@ -78,6 +78,11 @@ def solve_flat(task: Task, problem: Problem) -> Outcome:
         if not len(rows):
             return outcome
         remaining = plans.after_failure(task, plan, verdict, remaining)
+
+
+def _on_device(problem: Problem) -> Problem:
+    """Once, rather than for each tile."""
+    return jax.tree.map(lambda x: x if isinstance(x, jax.Array) else jax.device_put(x), problem)
 
 
 def _chained(task: Task, plan: Plan, problem: Problem) -> Outcome:
@@ -109,9 +114,12 @@ def _solve_windows(
 ) -> Answer:
     windows, lanes = plan.windows(problem.num_steps), plan.lanes or 1
     ids = (rows[:, None] * windows + np.arange(windows)).ravel().astype(np.int32)
+    lanes *= (
+        _tiles_in_a_call(task, -(-len(ids) // lanes)) if len(rows) == problem.num_sequences else 1
+    )
     filler = np.full(-len(ids) % lanes, problem.num_sequences * windows, np.int32)
     tiles = np.concatenate([ids, filler]).reshape(-1, lanes)
-    program = _compiled(solve_tile, task, plan, problem, tiles[0], edges)
+    program = _compiled(solve_tiles, task, plan, problem, tiles[0], edges)
     answer = jax.tree.map(
         lambda x: host.aligned_empty((tiles.size, *x.shape[1:]), x.dtype),
         program.out_info._replace(totals=()),
@@ -128,6 +136,13 @@ def _solve_windows(
     size = min(host.QUEUED_TILES, -(-len(tiles) // host.WORKERS))
     host.share_out(work, [range(len(tiles))[i : i + size] for i in range(0, len(tiles), size)])
     return jax.tree.map(lambda x: x[: len(ids)], answer)._replace(totals=totals.value)
+
+
+def _tiles_in_a_call(task: Task, tiles: int) -> int:
+    """Starting a call costs a tenth of a tile; but a large result would leave the cache."""
+    each = -(-tiles // host.WORKERS)
+    most = host.JOINED_TILES if task in (LIKELIHOOD, VITERBI) else 1
+    return max(count for count in range(1, most + 1) if each % count == 0)
 
 
 def _store(whole: Any, part: Any, rows: Any) -> None:

@@ -20,16 +20,33 @@ def solve_windows(task: Task, plan: Plan, problem: Problem, edges: Edges | None 
         lanes = min(lanes, plans.most_counting_lanes(problem))
     if lanes == count:
         return solve_tile(task, plan, problem, None, edges)
-    ids = jnp.arange(-(-count // lanes) * lanes).reshape(-1, lanes)
+    ids = jnp.arange(-(-count // lanes) * lanes)
+    answer = solve_tiles(task, plan, problem, ids, edges, lanes)
+    own = jax.tree.map(lambda x: x[:count], answer._replace(totals=()))
+    return own._replace(totals=answer.totals)
+
+
+def solve_tiles(
+    task: Task,
+    plan: Plan,
+    problem: Problem,
+    ids: Array,
+    edges: Edges | None,
+    lanes: int | None = None,
+) -> Answer:
+    """Solve the windows numbered `ids`: whole tiles of `lanes`, or of the plan's lanes."""
+    tiles = ids.reshape(-1, lanes or plan.lanes or 1)
+    if len(tiles) == 1:
+        return solve_tile(task, plan, problem, ids, edges)
     solve = jax.jit(lambda ids: solve_tile(task, plan, problem, ids, edges))
 
     def step(totals: Any, ids: Array) -> tuple[Any, Answer]:
         answer = solve(ids)
         return jax.tree.map(jnp.add, totals, answer.totals), answer._replace(totals=())
 
-    nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(solve, ids[0]).totals)
-    totals, answers = lax.scan(step, nothing, ids)
-    answer = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:count], answers)
+    nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(solve, tiles[0]).totals)
+    totals, answers = lax.scan(step, nothing, tiles)
+    answer = jax.tree.map(lambda x: x.reshape(len(ids), *x.shape[2:]), answers)
     return answer._replace(totals=totals)
 
 

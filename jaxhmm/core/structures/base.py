@@ -24,6 +24,11 @@ class Structure(ABC):
     @abstractmethod
     def num_states(self) -> int: ...
 
+    @property
+    def one_way(self) -> bool:
+        """Whether its layout alone shows that no path returns to a state that it has left."""
+        return False
+
     @abstractmethod
     def transposed(self) -> Self:
         """The same moves, each running the other way."""

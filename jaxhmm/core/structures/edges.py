@@ -34,6 +34,10 @@ class Edges(Structure):
         return self.graph.size
 
     @property
+    def one_way(self) -> bool:
+        return self.graph.one_way
+
+    @property
     def sources(self) -> np.ndarray:
         return self.graph.sources
 

@@ -42,6 +42,10 @@ class Graph:
         return Graph(self.size, self.targets, self.sources)
 
     @cached_property
+    def one_way(self) -> bool:
+        return bool((self.sources <= self.targets).all() or (self.sources >= self.targets).all())
+
+    @cached_property
     def outgoing(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The edges by source and then target, with a last one numbered E; and for each source,
         where its edges start and how many it has."""
