@@ -34,20 +34,20 @@ def run(
     shape, axes = plans.Shape.of(problem), problem.lengths.ndim
     if isinstance(operation, Aligned):
         shape = operation.shape(shape, *paths)
-    small = all(isinstance(size, int) for size in shape[:4]) and shape.small
-    concrete, data = not is_traced((problem, paths, key)), problem.data
+    data, concrete = problem.data, not is_traced((problem, paths, key))
     on_host = concrete and isinstance(data, np.ndarray)
     rounded = on_host and (not axes or data.size <= rounding.SMALL_ARRAY)
     if rounded:
         problem, paths = rounding.padded(problem, paths, shape.steps)
 
-    at_home = on_host or (concrete and not data.committed)
-    for quick in quick_methods(method, problem, shape) if small and at_home else ():
-        result = _whole(operation, quick, problem, paths, key, report)
-        if _failed(result) is False:
-            break
-    else:
-        apply = _whole if small and not concrete else _apply
+    failed: bool | None = True
+    if shape.small and (on_host or (concrete and not data.committed)):
+        for quick in quick_methods(method, problem, shape):
+            result = _whole(operation, quick, problem, paths, key, report)
+            if not (failed := _failed(result)):
+                break
+    if failed is not False:
+        apply = _whole if shape.small and not concrete else _apply
         result = apply(operation, method, problem.map_steps(placed), paths, key, report)
         if (failed := _failed(result)) is not False:
             explain(bool(failed))

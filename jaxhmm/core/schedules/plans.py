@@ -54,7 +54,8 @@ class Shape(NamedTuple):
     @property
     def small(self) -> bool:
         """Whether one program on one core is done before host threads would be."""
-        return self.sequences * self.steps * (self.moves + 16 * self.states) < 3 * WORTH_SHARING
+        work = self.sequences * self.steps * (self.moves + 16 * self.states)
+        return isinstance(work, int) and work < 3 * WORTH_SHARING  # a size may be symbolic
 
 
 class Hints(NamedTuple):
