@@ -1,12 +1,13 @@
 """Keep a fit's progress in a file, so that a killed one can go on."""
 
-import os
 import zipfile
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+
+from jaxhmm import files
 
 FORMAT = 1
 
@@ -20,13 +21,8 @@ def _arrays(tree: Any) -> list[np.ndarray]:
 
 
 def write(path: Path, identity: np.ndarray, history: list[float], tree: Any) -> None:
-    """The file is whole at every moment: a new one takes its place only once it is on disk."""
-    partial = path.with_name(path.name + ".partial")
-    with open(partial, "wb") as file:
+    with files.replacing(path) as file:
         np.savez(file, *_arrays(tree), format=FORMAT, identity=identity, history=history)
-        file.flush()
-        os.fsync(file.fileno())
-    os.replace(partial, path)
 
 
 def read(path: Path, identity: np.ndarray, like: Any) -> tuple[list[float], Any]:
