@@ -103,9 +103,10 @@ def test_awkward_paths(tmp_path, monkeypatch):
     assert set(tmp_path.iterdir()) == {longest, pipe}
 
 
-def test_every_truncation_and_flipped_bit_is_noticed_or_harmless(path):
+@pytest.mark.parametrize("stride", [11, pytest.param(1, marks=pytest.mark.slow)])
+def test_every_truncation_and_flipped_bit_is_noticed_or_harmless(path, stride):
     whole, again = path.read_bytes(), path.with_name("again")
-    for place in range(len(whole)):
+    for place in range(0, len(whole), stride):
         path.write_bytes(whole[:place])
         with pytest.raises(ValueError, match=r"empty|not a file from|cut short"):
             jaxhmm.load(path)
