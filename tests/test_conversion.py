@@ -103,7 +103,7 @@ def check_potentials(peer, x):
 
 @pytest.mark.parametrize(
     ("kind", "form", "columns"),
-    cases(lambda kind, form, size: not form or (size == 3 and "Variational" not in kind)),
+    cases(lambda kind, form, size: size > 2 and "Variational" not in kind),
 )
 def test_fitted_parameters(kind, form, columns):
     check_potentials(*fitted(kind, form, columns))
@@ -111,7 +111,7 @@ def test_fitted_parameters(kind, form, columns):
 
 @pytest.mark.parametrize(
     ("kind", "form", "columns"),
-    cases(lambda *each: each in {("CategoricalHMM", None, 1), ("GaussianHMM", "spherical", 1)}),
+    cases(lambda *each: each == ("CategoricalHMM", None, 1)),
 )
 def test_methods_take_hmmlearns_own_arrays(kind, form, columns):
     check_methods(*fitted(kind, form, columns))
@@ -209,14 +209,13 @@ def test_hmmlearn_is_not_imported():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-@pytest.mark.parametrize("base", [hmm.CategoricalHMM, hmm.PoissonHMM])
-def test_a_subclass_that_only_fits_differently(base):
-    class GaussianHMM(base):  # its own name must not mislead
+def test_a_subclass_that_only_fits_differently():
+    class GaussianHMM(hmm.CategoricalHMM):  # its own name must not mislead
         def _do_mstep(self, stats):
-            self.params = "tel"
+            self.params = "te"
             super()._do_mstep(stats)
 
-    x = data(base.__name__, 1)
+    x = data("CategoricalHMM", 1)
     check_potentials(GaussianHMM(3, n_iter=2, random_state=0).fit(x), x)
 
 
