@@ -1,6 +1,10 @@
 """Exact, fast, differentiable hidden Markov models on JAX."""
 
+from importlib import import_module
+from types import ModuleType
+
 from jaxhmm import emissions, limits, transitions
+from jaxhmm.conversion import from_hmmlearn
 from jaxhmm.core.inference import (
     align,
     backward,
@@ -38,6 +42,7 @@ from jaxhmm.online.smoother import FixedLagSmoother
 from jaxhmm.online.viterbi import OnlineViterbi
 from jaxhmm.paths import Segment
 from jaxhmm.sampling import Sample
+from jaxhmm.saving import load, save
 
 __all__ = [
     "HMM",
@@ -72,7 +77,9 @@ __all__ = [
     "fit_gradient",
     "fit_labelled",
     "forward",
+    "from_hmmlearn",
     "limits",
+    "load",
     "log_likelihood",
     "m_step",
     "pair_posteriors",
@@ -80,9 +87,17 @@ __all__ = [
     "path_log_prob",
     "posterior",
     "sample_paths",
+    "save",
     "top_paths",
     "trainable",
     "transitions",
     "viterbi",
     "viterbi_table",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`plot` is imported on first use, since matplotlib is optional and slow to load."""
+    if name == "plot":
+        return import_module("jaxhmm.plot")
+    raise AttributeError(f"module 'jaxhmm' has no attribute {name!r}")

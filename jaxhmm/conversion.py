@@ -24,9 +24,8 @@ _SCORING_METHODS = (
 def from_hmmlearn(fitted: Any) -> HMM:
     """The `HMM` that scores data as a model of hmmlearn's does, fitted or set by hand.
 
-    It takes the same arrays, `[T, D]`, even where D is 1. A `CategoricalHMM` thus becomes an
-    `Independent` of one column, whose `Categorical` is `model.emission[0]`. A variational model
-    gives the point estimates that its own `score` and `decode` use.
+    It takes the same arrays, `[T, D]`, even where D is 1; but symbols come as `[T]`. A variational
+    model gives the point estimates that its own `score` and `decode` use.
     """
     kind = _ancestor(fitted)
     for name in _SCORING_METHODS:
@@ -73,8 +72,7 @@ def _table(fitted: Any, name: str) -> np.ndarray:
 
 
 def _categorical(fitted: Any) -> emissions.Emission:
-    probs = np.atleast_2d(_table(fitted, "emissionprob_"))
-    return emissions.Independent([emissions.Categorical(probs)])
+    return emissions.Categorical(np.atleast_2d(_table(fitted, "emissionprob_")))
 
 
 def _multinomial(fitted: Any) -> emissions.Emission:

@@ -84,14 +84,18 @@ def check(peer, x, log_likelihood, path, posterior):
     assert_allclose(posterior.probs, probs, atol=2e-5)
 
 
+def for_us(model, x):
+    return x if model.emission.event_shape else x[:, 0]
+
+
 def check_methods(peer, x):
-    model = from_hmmlearn(peer)
-    check(peer, x, model.log_likelihood(x), model.viterbi(x), model.posterior(x))
+    own = for_us(model := from_hmmlearn(peer), x)
+    check(peer, x, model.log_likelihood(own), model.viterbi(own), model.posterior(own))
 
 
 @jax.jit
 def potentials(model, x):
-    densities = model.emission.log_density(model.emission.encode(x))
+    densities = model.emission.log_density(model.emission.encode(for_us(model, x)))
     return jax.numpy.log(model.initial), jax.numpy.log(model.transition), densities
 
 
@@ -188,7 +192,7 @@ def test_the_model_is_a_copy():
 @pytest.mark.parametrize("kind", ["CategoricalHMM", "PoissonHMM"])
 def test_concatenated_sequences_and_further_fitting(kind):
     (peer, x), lengths = fitted(kind, None, 1), [50, 1, 69]
-    model, pieces = from_hmmlearn(peer), np.split(x, np.cumsum(lengths)[:-1])
+    pieces = np.split(for_us(model := from_hmmlearn(peer), x), np.cumsum(lengths)[:-1])
     with pytest.raises(ValueError, match=r"np\.split"):
         model.log_likelihood(x, lengths)
     assert_allclose(model.log_likelihood(pieces).sum(), peer.score(x, lengths), rtol=2e-6)

@@ -93,6 +93,11 @@ class Holder(eqx.Module):
     held: HMM | dict
 
 
+def test_rebuild_holds_nothing_for_a_module_to_train():
+    _, rebuild = jaxhmm.trainable(HMM([1, 0], MOVES, NORMAL), frozen="emission")
+    assert not any(map(eqx.is_array, jax.tree.leaves(rebuild)))
+
+
 def test_equinox_edits_and_stores_a_model():
     holder, file = Holder(HMM([1, 0], MOVES, NORMAL)), io.BytesIO()
     edited = eqx.tree_at(lambda tree: tree.held.emission.means, holder, replace_fn=lambda x: x + 1)
@@ -162,11 +167,11 @@ METHODS = "log_likelihood", "posterior", "forward", "backward", "top_paths"
 @pytest.mark.parametrize(
     ("name", "method", "shape"),
     [
-        *((name, "viterbi", "b, t") for name in MODELS if name != "full"),
+        *((name, "viterbi", "b, t") for name in MODELS),
         *(("numbers", method, "b, t") for method in METHODS),
         ("numbers", "pair_posteriors", "b, t + 1"),
-        ("full", "viterbi", "b, 600"),
-        ("numbers", "expected_counts", "b, 600"),
+        *(("numbers", method, "b, t") for method in ("expected_counts", "path_entropy", "grad")),
+        ("edges", "expected_counts", "b, t"),
     ],
 )
 def test_symbolic_sizes(name, method, shape):
@@ -175,6 +180,8 @@ def test_symbolic_sizes(name, method, shape):
 
     @jax.jit
     def function(x, lengths):
+        if method == "grad":
+            return jax.tree.leaves(jax.grad(lambda m: m.log_likelihood(x, lengths).sum())(model))
         return jax.tree.leaves(getattr(model, method)(x, lengths))
 
     shapes = (

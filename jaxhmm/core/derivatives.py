@@ -69,11 +69,7 @@ def _is_zero(tangent: Any) -> bool:
 
 
 def _instantiated(primal: Any, tangent: Any) -> Any:
-    if not _is_zero(tangent):
-        return tangent
-    if tangent.dtype == jax.dtypes.float0:
-        return np.zeros(tangent.shape, tangent.dtype)
-    return jnp.zeros_like(primal)
+    return jax.custom_derivatives.zero_from_primal(primal) if _is_zero(tangent) else tangent
 
 
 def _with_pooled_slope(method: Method, problem: Problem, change: Problem) -> tuple[Array, Array]:

@@ -151,7 +151,8 @@ class Noise(NamedTuple):
             for _ in x.shape[2:]:
                 per_step = jax.vmap(per_step, -1, -1)
             steps = jnp.moveaxis(_residuals(x, means), -1, 0), jnp.moveaxis(x, -1, 0)
-            return jnp.moveaxis(lax.map(lambda step: per_step(*step), steps, batch_size=16), 0, -1)
+            size = None if jax.export.is_symbolic_dim(x.shape[-1]) else 16
+            return jnp.moveaxis(lax.map(lambda at: per_step(*at), steps, batch_size=size), 0, -1)
 
         return lax.cond(_has_gaps(x), with_gaps, by_columns) if self.gaps else by_columns()
 

@@ -1,13 +1,13 @@
 """The models that a fit may move among: what is frozen, what is zero, and what is bounded."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.tree_util import Partial
 
 from jaxhmm.core import checks
 from jaxhmm.core.semirings import LogSumExp
@@ -209,7 +209,7 @@ def trainable(
     (['initial', 'transition'], [0.0, 1.0])
     """
     space = Space.of(ready(model), frozen, stationary)
-    return space.params(space.anchor), Partial(_from_params, space)
+    return space.params(space.anchor), partial(_from_params, space)
 
 
 def blank_steps(emission: Emission) -> Any:

@@ -80,9 +80,10 @@ class Structure(ABC):
 
 def in_runs(steps: Array, filler: float, longest: int) -> Array:
     """`[T, ...]` as `[t, runs, ...]`: a float32 total drops small terms once it has grown."""
-    runs = len(steps) // max(longest, steps.shape[1]) + 1
-    run = max(-(-len(steps) // runs), 1)
-    padding = [(0, runs * run - len(steps))] + [(0, 0)] * (steps.ndim - 1)
+    length, longest = steps.shape[0], max(longest, steps.shape[1])
+    runs = length // longest + 1
+    run = longest if jax.export.is_symbolic_dim(length) else max(-(-length // runs), 1)
+    padding = [(0, runs * run - length)] + [(0, 0)] * (steps.ndim - 1)
     return jnp.pad(steps, padding, constant_values=filler).reshape(run, runs, *steps.shape[1:])
 
 
