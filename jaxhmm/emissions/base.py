@@ -14,6 +14,7 @@ from jax import Array
 from jaxhmm.core import checks
 from jaxhmm.core.semirings import with_lanes
 from jaxhmm.data.values import as_floats
+from jaxhmm.emissions.tails import Tails
 from jaxhmm.module import Module
 
 
@@ -197,6 +198,19 @@ class Emission(Module, ABC):
             )
 
         return jax.tree.map(blank, x)
+
+    # Each column's own distribution, for forecasts and residuals. `x` is as for `log_density`.
+
+    def log_tails(self, x: Any) -> Tails:
+        """`[K, D, ...]`: the log-probabilities of less than each entry, exactly it, and more."""
+        raise NotImplementedError(
+            f"{type(self).__name__} has no distribution function (`log_tails`), so it has no "
+            "residuals or quantiles."
+        )
+
+    def moments(self, x: Any) -> tuple[Array, Array]:
+        """Means and variances, which broadcast to `[K, D, ...]`, for steps with these inputs."""
+        raise NotImplementedError(f"{type(self).__name__} has no mean or variance (`moments`).")
 
     # Fitting.
 

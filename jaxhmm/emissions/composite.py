@@ -20,6 +20,12 @@ def share_out(weights: Array, joint: Sequence[Array]) -> list[Array]:
     return [jnp.where(weights > 0, weights * jnp.exp(ring.divide(x, total)), 0).T for x in joint]
 
 
+def pooled_moments(weights: Array, means: Array, variances: Array) -> tuple[Array, Array]:
+    """Those of a mixture over the first axis. What has no weight need have no moments."""
+    mean = jnp.where(weights > 0, weights * means, 0).sum(0)
+    return mean, jnp.where(weights > 0, weights * (variances + (means - mean[None]) ** 2), 0).sum(0)
+
+
 class Composite(Emission):
     """Unless a subclass says otherwise, every part sees the same observations as the first."""
 

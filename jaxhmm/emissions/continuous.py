@@ -10,11 +10,12 @@ from jax import Array, lax
 from numpy.typing import ArrayLike
 
 from jaxhmm.data import parameters
-from jaxhmm.emissions import special
+from jaxhmm.emissions import special, tails
 from jaxhmm.emissions.base import Observed, Role
 from jaxhmm.emissions.discrete import MeanAndShape
 from jaxhmm.emissions.scalar import Scalar
 from jaxhmm.emissions.special import MOST_LOG_SHAPE, excess, mean_excess, stirling_gap
+from jaxhmm.emissions.tails import Tails
 
 
 @final
@@ -31,6 +32,12 @@ class Gamma(MeanAndShape):
 
     def _log_pdf(self, x: Array) -> Array:
         return stirling_gap(self.shapes) - self.shapes * self._terms(x)[1] - jnp.log(x)
+
+    def _log_tails(self, x: Array) -> Tails:
+        return tails.gamma(self.shapes, x * self.shapes / self.means)
+
+    def _moments(self) -> tuple[Array, Array]:
+        return self.means, self.means**2 / self.shapes
 
     def _draw(self, key: Array) -> Array:
         draws = jnp.exp(self.log_means + self._log_ratios(key))
@@ -85,6 +92,14 @@ class StudentT(Scalar):
         tail = (dofs + 1) / 2 * (jnp.log1p(1 / dofs) - jnp.log1p(scores**2 / dofs))
         constant = stirling_gap(dofs / 2) - stirling_gap((dofs + 1) / 2) - 0.5
         return tail + constant - special.LOG_SQRT_TAU - self.log_scales
+
+    def _log_tails(self, x: Array) -> Tails:
+        return tails.student(self.dofs, (x - self.locations) / self.scales)
+
+    def _moments(self) -> tuple[Array, Array]:
+        dofs = self.dofs
+        variances = jnp.where(dofs > 2, self.scales**2 * dofs / (dofs - 2), jnp.inf)
+        return jnp.where(dofs > 1, self.locations, jnp.nan), variances
 
     def _draw(self, key: Array) -> Array:
         draws = jax.random.t(key, self.dofs, self.dofs.shape, self.locations.dtype)
@@ -157,6 +172,9 @@ class VonMises(Scalar):
     def _log_pdf(self, x: Array) -> Array:
         kappa = self.concentrations
         return -kappa * _versine(x - self.angles) - jnp.log(math.tau * lax.bessel_i0e(kappa))
+
+    def _log_tails(self, x: Array) -> Tails:
+        return tails.von_mises(self.means, self.concentrations, _wrapped(x))
 
     def _draw(self, key: Array) -> Array:
         # Since 1 - cos θ ≥ 2θ²/π², a normal curve lies above the density, and 2/π of draws pass.

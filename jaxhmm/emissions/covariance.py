@@ -10,7 +10,7 @@ from jax import Array, lax
 from jaxhmm.core import checks
 from jaxhmm.core.semirings import with_lanes
 from jaxhmm.data import parameters
-from jaxhmm.emissions import lanes, least_squares
+from jaxhmm.emissions import lanes, least_squares, tails
 from jaxhmm.emissions.base import Observed, Role
 from jaxhmm.emissions.least_squares import has_data, matmul
 from jaxhmm.emissions.special import LOG_SQRT_TAU
@@ -154,6 +154,12 @@ class Noise(NamedTuple):
             return jnp.moveaxis(lax.map(lambda step: per_step(*step), steps, batch_size=16), 0, -1)
 
         return lax.cond(_has_gaps(x), with_gaps, by_columns) if self.gaps else by_columns()
+
+    def log_tails(self, x: Array, means: Array) -> tails.Tails:
+        return tails.normal((x[None] - means) / with_lanes(self.deviations, means.ndim))
+
+    def with_variances(self, means: Array) -> tuple[Array, Array]:
+        return means, with_lanes(self.deviations**2, means.ndim)
 
     def draw(self, key: Array, states: Array) -> Array:
         """`[..., D]`."""

@@ -9,10 +9,11 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from jaxhmm.data import parameters
-from jaxhmm.emissions import special
+from jaxhmm.emissions import special, tails
 from jaxhmm.emissions.base import Observed, Role
 from jaxhmm.emissions.scalar import Scalar
 from jaxhmm.emissions.special import excess, mean_excess, stirling_gap
+from jaxhmm.emissions.tails import Tails
 
 
 def is_count(x: Any) -> Any:
@@ -55,6 +56,12 @@ class Bernoulli(Scalar):
     def _log_pdf(self, x: Array) -> Array:
         return log_chance(x == 1, self.logits)
 
+    def _log_tails(self, x: Array) -> Tails:
+        return tails.yes_or_no(self.logits, x)
+
+    def _moments(self) -> tuple[Array, Array]:
+        return self.probs, self.probs * jax.nn.sigmoid(-self.logits)
+
     def _draw(self, key: Array) -> Array:
         return jax.random.bernoulli(key, self.probs).astype(jnp.int32)
 
@@ -96,6 +103,12 @@ class Poisson(Scalar):
 
     def _log_pdf(self, x: Array) -> Array:
         return special.log_poisson(x, self.log_rates)
+
+    def _log_tails(self, x: Array) -> Tails:
+        return tails.counts(x, self._log_pdf, lambda n: tails.gamma(n, self.rates))
+
+    def _moments(self) -> tuple[Array, Array]:
+        return self.rates, self.rates
 
     def _draw(self, key: Array) -> Array:
         return jax.random.poisson(key, self.rates)
@@ -182,6 +195,13 @@ class NegativeBinomial(MeanAndShape):
         shapes, log_ratio = self.shapes, self._log_ratio(x)
         hidden = stirling_gap(shapes) - stirling_gap(shapes + x) - shapes * excess(log_ratio)
         return hidden + special.log_poisson(x, self.log_means + log_ratio)
+
+    def _log_tails(self, x: Array) -> Tails:
+        log_odds = self.log_means - self.log_shapes
+        return tails.counts(x, self._log_pdf, lambda n: tails.beta(n, self.shapes, log_odds))
+
+    def _moments(self) -> tuple[Array, Array]:
+        return self.means, self.means + self.means**2 / self.shapes
 
     def _draw(self, key: Array) -> Array:
         rate_key, count_key = jax.random.split(key)

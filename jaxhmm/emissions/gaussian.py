@@ -12,7 +12,7 @@ from jaxhmm.core.problem import is_traced
 from jaxhmm.core.semirings import with_lanes
 from jaxhmm.data import parameters
 from jaxhmm.emissions import covariance as noise
-from jaxhmm.emissions import lanes
+from jaxhmm.emissions import lanes, tails
 from jaxhmm.emissions.base import Emission, Observed, Role
 from jaxhmm.module import static
 
@@ -69,6 +69,12 @@ class Gaussian(Emission):
 
     def log_density(self, x: Array) -> Array:
         return lanes.from_lanes(self._noise.log_density(*self._about_means(x)))
+
+    def log_tails(self, x: Array) -> tails.Tails:
+        return self._noise.log_tails(*self._about_means(x))
+
+    def moments(self, x: Array) -> tuple[Array, Array]:
+        return self._noise.with_variances(self._about_means(x)[1])
 
     def sample(self, key: Array, states: Array, *inputs: Array) -> Array:
         means = self.means[states]

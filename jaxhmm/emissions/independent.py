@@ -13,6 +13,7 @@ from jax import Array
 from jaxhmm.emissions import lanes
 from jaxhmm.emissions.base import Emission, Observed, Role, template, within
 from jaxhmm.emissions.composite import Composite
+from jaxhmm.emissions.tails import Tails
 from jaxhmm.module import static
 
 
@@ -97,6 +98,23 @@ class Independent(Composite):
     def log_density(self, x: Any) -> Array:
         densities = [lanes.to_lanes(part.log_density(own)) for part, own in self._with_own(x)]
         return lanes.from_lanes(reduce(jnp.add, densities))
+
+    def log_tails(self, x: Any) -> Tails:
+        each = zip(*(part.log_tails(own) for part, own in self._with_own(x)), strict=True)
+        return Tails(*(jnp.concatenate(columns, 1) for columns in each))
+
+    def moments(self, x: Any) -> tuple[Array, Array]:
+        """NaN for a column, such as one of symbols or angles, that has none."""
+
+        def of_part(part: Emission, own: Any) -> Array:
+            shape = self.num_states, math.prod(part.event_shape), *part.is_missing(own).shape
+            try:
+                return jnp.stack([jnp.broadcast_to(y, shape) for y in part.moments(own)])
+            except NotImplementedError:
+                return jnp.full((2, *shape), jnp.nan)
+
+        means, variances = jnp.concatenate([of_part(*pair) for pair in self._with_own(x)], 2)
+        return means, variances
 
     def sample(self, key: Array, states: Array, *inputs: Array) -> Array:
         each = zip(self.parts, jax.random.split(key, len(self.parts)), strict=True)

@@ -15,8 +15,9 @@ from jaxhmm.core.semirings import LogSumExp, with_lanes
 from jaxhmm.data import parameters
 from jaxhmm.emissions import lanes
 from jaxhmm.emissions.base import Emission, Frequencies, Observed, Role, template, within
-from jaxhmm.emissions.composite import Composite, share_out
+from jaxhmm.emissions.composite import Composite, pooled_moments, share_out
 from jaxhmm.emissions.gaussian import Gaussian
+from jaxhmm.emissions.tails import Tails
 
 
 @final
@@ -75,6 +76,17 @@ class Mixture(Composite):
 
     def log_density(self, x: Any) -> Array:
         return lanes.from_lanes(LogSumExp().add(self._joint(x)))
+
+    def log_tails(self, x: Any) -> Tails:
+        logs = jnp.stack([jnp.stack(part.log_tails(x)) for part in self.components])
+        weights = with_lanes(parameters.log_softmax(self.logits).T[:, None], logs.ndim)
+        return Tails(*LogSumExp().add(list(weights + logs)))
+
+    def moments(self, x: Any) -> tuple[Array, Array]:
+        each = jnp.stack(
+            jnp.broadcast_arrays(*(y for part in self._parts for y in part.moments(x)))
+        )
+        return pooled_moments(with_lanes(self.weights.T, each.ndim), each[::2], each[1::2])
 
     def sample(self, key: Array, states: Array, *inputs: Array) -> Array:
         if self.num_lags:

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from jaxhmm.core.semirings import LogSumExp
+from jaxhmm.core.semirings import LogSumExp, with_lanes
 from jaxhmm.data import parameters
 from jaxhmm.emissions.base import Emission, Frequencies, Observed, Role
 from jaxhmm.emissions.discrete import is_count, typical
@@ -68,6 +68,10 @@ class Multinomial(Emission):
         joint = jnp.where(seen, log_poisson(counts, log_rates), 0).sum(-1)
         valid = (seen | jnp.isnan(x)[..., None, :]).all(-1)
         return jnp.where(valid, joint - log_poisson(total, parameters.log(total)), jnp.nan)
+
+    def moments(self, x: Array) -> tuple[Array, Array]:
+        probs = with_lanes(self.probs, x.ndim + 1)
+        return self.trials * probs, self.trials * probs * (1 - probs)
 
     def sample(self, key: Array, states: Array, *inputs: Array) -> Array:
         return jax.random.multinomial(key, self.trials, self.probs[states]).astype(jnp.int32)

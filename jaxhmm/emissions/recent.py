@@ -9,6 +9,7 @@ from jaxhmm.core import checks
 from jaxhmm.emissions.base import Emission, Observed, Role, template, within
 from jaxhmm.emissions.composite import Composite
 from jaxhmm.emissions.gaussian import Gaussian
+from jaxhmm.emissions.tails import Tails
 from jaxhmm.module import static
 
 
@@ -52,6 +53,12 @@ class Recent(Composite):
 
     def log_density(self, x: Any) -> Array:
         return self.base.log_density(x)
+
+    def log_tails(self, x: Any) -> Tails:
+        return self.base.log_tails(x)
+
+    def moments(self, x: Any) -> tuple[Array, Array]:
+        return self.base.moments(x)
 
     def sample(self, key: Array, states: Array, *inputs: Array) -> Array:
         return self.base.sample(key, states, *inputs)

@@ -16,7 +16,7 @@ from jaxhmm.core import checks
 from jaxhmm.core.semirings import with_lanes
 from jaxhmm.data import parameters
 from jaxhmm.emissions import covariance as noise
-from jaxhmm.emissions import lanes, least_squares
+from jaxhmm.emissions import lanes, least_squares, tails
 from jaxhmm.emissions.base import Driven, Emission, Observed, Role, with_lags
 from jaxhmm.emissions.discrete import log_chance
 from jaxhmm.emissions.least_squares import has_data
@@ -170,6 +170,14 @@ class LogisticRegression(Regression):
         densities = jnp.where((y == 0) | (y == 1), log_chance(y == 1, logits[:, 0]), unusable)
         return lanes.from_lanes(densities)
 
+    def log_tails(self, x: Driven) -> tails.Tails:
+        y, logits, _ = self._predicted(x)
+        return tails.yes_or_no(logits, y[None])
+
+    def moments(self, x: Driven) -> tuple[Array, Array]:
+        logits = self._predicted(x)[1]
+        return jax.nn.sigmoid(logits), jax.nn.sigmoid(logits) * jax.nn.sigmoid(-logits)
+
     def sample(self, key: Array, states: Array, *inputs: Array) -> Array:
         probs = jax.nn.sigmoid(self._drawn_means(states, *inputs)[..., 0])
         return jax.random.bernoulli(key, probs).astype(jnp.int32)
@@ -229,6 +237,12 @@ class NormalRegression(Regression):
     def log_density(self, x: Any) -> Array:
         y, means, _ = self._predicted(x)
         return lanes.from_lanes(self._noise.log_density(y, means))
+
+    def log_tails(self, x: Driven) -> tails.Tails:
+        return self._noise.log_tails(*self._predicted(x)[:2])
+
+    def moments(self, x: Driven) -> tuple[Array, Array]:
+        return self._noise.with_variances(self._predicted(x)[1])
 
     def statistics(self, x: Driven, weights: Array) -> noise.Moments:
         y, means, features = self._predicted(x)

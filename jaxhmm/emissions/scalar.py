@@ -15,6 +15,7 @@ from jaxhmm.data import parameters
 from jaxhmm.emissions import lanes
 from jaxhmm.emissions.base import Emission
 from jaxhmm.emissions.least_squares import has_data
+from jaxhmm.emissions.tails import Tails
 
 
 class Scalar(Emission):
@@ -38,6 +39,13 @@ class Scalar(Emission):
 
     @abstractmethod
     def _fitted(self, free: Self, *means: Array) -> Self: ...
+
+    @abstractmethod
+    def _log_tails(self, x: Array) -> Tails:
+        """At any finite number, in the support or not."""
+
+    def _moments(self) -> tuple[Array, Array]:
+        return super().moments(None)
 
     def _lighter(self) -> Self | None:
         """The same with lighter tails, for a family in which EM only creeps that way."""
@@ -90,6 +98,13 @@ class Scalar(Emission):
         terms = aligned._log_pdf(jnp.where(usable, x, 1))
         terms = jnp.where(usable, terms, jnp.where(jnp.isnan(x), 0, jnp.nan))
         return lanes.from_lanes(lanes.sum_columns([terms[:, g] for g in lanes.groups(x.shape[1])]))
+
+    def log_tails(self, x: Array) -> Tails:
+        aligned, x, _ = self._aligned(x)
+        return aligned._log_tails(x)
+
+    def moments(self, x: Array) -> tuple[Array, Array]:
+        return self._aligned(x)[0]._moments()
 
     def sample(self, key: Array, states: Array, *inputs: Array) -> Array:
         return jax.tree.map(lambda leaf: leaf[states], self)._draw(key)

@@ -17,6 +17,7 @@ from jaxhmm.emissions.base import Emission, Observed, Role, template, within
 from jaxhmm.emissions.composite import Composite, share_out
 from jaxhmm.emissions.discrete import Poisson
 from jaxhmm.emissions.least_squares import has_data
+from jaxhmm.emissions.tails import Tails
 
 
 @final
@@ -63,6 +64,22 @@ class ZeroInflated(Composite):
     def log_density(self, x: Array) -> Array:
         densities = LogSumExp().add(self._joint(x)[:2])
         return lanes.from_lanes(jnp.where(jnp.isnan(x)[None], 0, densities))
+
+    def log_tails(self, x: Array) -> Tails:
+        logits = with_lanes(self.zero_logits, x.ndim + 2)
+        zero, drawn = jax.nn.log_sigmoid(logits), jax.nn.log_sigmoid(-logits)
+        each = zip((x > 0, x == 0, x < 0), self.base.log_tails(x), strict=True)
+        return Tails(
+            *(
+                jnp.logaddexp(jnp.where(y[None, None], zero, -jnp.inf), drawn + own)
+                for y, own in each
+            )
+        )
+
+    def moments(self, x: Array) -> tuple[Array, Array]:
+        mean, variance = self.base.moments(x)
+        share = with_lanes(jax.nn.sigmoid(-self.zero_logits), mean.ndim)
+        return share * mean, share * (variance + (1 - share) * mean**2)
 
     def sample(self, key: Array, states: Array, *inputs: Array) -> Array:
         choosing, drawing = jax.random.split(key)
