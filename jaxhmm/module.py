@@ -1,9 +1,13 @@
 """The base of models and emissions: immutable dataclasses that are pytrees."""
 
+import contextlib
 import dataclasses
+import inspect
 from typing import Any, Self, dataclass_transform
 
 import jax
+
+from jaxhmm import printing
 
 
 def static() -> Any:
@@ -20,7 +24,7 @@ class Module:
     """
 
     def __init_subclass__(cls) -> None:
-        dataclasses.dataclass(cls, frozen=True, eq=False, init=_needs_init(cls))
+        dataclasses.dataclass(cls, frozen=True, eq=False, repr=False, init=_needs_init(cls))
         fields = dataclasses.fields(cls)  # type: ignore[arg-type]
         fixed = [field.name for field in fields if field.metadata.get("static")]
         children = [field.name for field in fields if field.name not in fixed]
@@ -41,6 +45,45 @@ class Module:
             return self
 
         jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
+
+    def __repr__(self) -> str:
+        return repr(printing.Call(type(self).__name__, self._shown()))
+
+    def _shown(self) -> dict[str, Any]:
+        """Its arguments; or its fields, if tracers, a stack or placeholders cannot be read back."""
+        # A repr is most needed when something is wrong, so no failure may escape it.
+        with contextlib.suppress(Exception):
+            if not any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(self)):
+                with jax.ensure_compile_time_eval():
+                    return self._arguments()
+        return self._stored()
+
+    def _stored(self) -> dict[str, Any]:
+        """A part of a stack may look like one model of other shapes, so none is read back."""
+
+        def as_stored(x: Any) -> Any:
+            if isinstance(x, Module):
+                return printing.Call(type(x).__name__, x._stored())
+            return tuple(map(as_stored, x)) if type(x) is tuple else x
+
+        fields = dataclasses.fields(self)  # type: ignore[arg-type]
+        return {field.name: as_stored(vars(self).get(field.name)) for field in fields}
+
+    def _arguments(self) -> dict[str, Any]:
+        """The constructor's, from the attributes of the same names. Defaults are left out."""
+        offered = {}
+        for part in vars(self).values():
+            offered |= part._arguments_for(self) if isinstance(part, Module) else {}
+        found = {}
+        for name, parameter in inspect.signature(type(self)).parameters.items():
+            value = offered[name] if name in offered else getattr(self, name)
+            if type(value) is not type(parameter.default) or value != parameter.default:
+                found[name] = value
+        return found
+
+    def _arguments_for(self, owner: Any) -> dict[str, Any]:
+        """Those of its owner's arguments that only this part can read back."""
+        return {}
 
     def _assign(self, **fields: Any) -> None:
         self.__dict__.update(fields)

@@ -17,7 +17,7 @@ from jaxhmm.core.schedules import Method
 from jaxhmm.core.semirings import LogSumExp
 from jaxhmm.data import sequences
 from jaxhmm.diagnostics import states
-from jaxhmm.emissions import Emission, Independent, lanes, tails
+from jaxhmm.emissions import Emission, Independent, VonMises, lanes, tails
 from jaxhmm.emissions.base import Driven
 from jaxhmm.emissions.composite import Composite
 from jaxhmm.fitting.precision import in_float64
@@ -120,7 +120,7 @@ def _placed(view: View, x: Any, rows: Array, counted: Array, keys: Array | None)
         x, rows, counted, shares = block
         x = view.blanked(x, counted)
         weights = states.emitting(view, states.tilted(view, rows, x)).T[:, None]
-        ring, own = LogSumExp(16), view.own(x)
+        ring, own = LogSumExp(16), _in_range(view.emission, view.own(x))
         weights -= ring.sum(weights)
         below, at, above = (ring.sum(weights + y)[0] for y in view.emission.log_tails(own))
         scores = tails.normal_score(
@@ -133,6 +133,17 @@ def _placed(view: View, x: Any, rows: Array, counted: Array, keys: Array | None)
 
     found = lax.map(of_block, jax.tree.map(in_blocks, (x, rows, counted, shares)))
     return found.reshape(-1, columns)[: counted.size].reshape(shape)
+
+
+def _in_range(emission: Emission, x: Any) -> Any:
+    """With angles strictly between -π and π: those two are one, so neither is infinitely far out."""
+    if isinstance(emission, Independent):
+        return tuple(_in_range(*pair) for pair in emission._with_own(x))
+    if isinstance(emission, Composite):
+        return _in_range(emission._parts[0], x)
+    if not isinstance(emission, VonMises):
+        return x
+    return jnp.clip(jnp.arctan2(jnp.sin(x), jnp.cos(x)), 1e-6 - np.pi, np.pi - 1e-6)
 
 
 def _columns(emission: Emission, x: Any) -> Array:

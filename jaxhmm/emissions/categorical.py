@@ -59,6 +59,10 @@ class Categorical(Emission):
         return self.alphabet.symbols + (UNSEEN,) * self.takes_unseen
 
     @property
+    def missing(self) -> tuple[Hashable, ...]:
+        return self.alphabet.missing
+
+    @property
     def takes_unseen(self) -> bool:
         return self.logits.shape[-1] > len(self.alphabet.symbols)
 

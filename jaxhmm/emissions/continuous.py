@@ -174,7 +174,7 @@ class VonMises(Scalar):
         return -kappa * _versine(x - self.angles) - jnp.log(math.tau * lax.bessel_i0e(kappa))
 
     def _log_tails(self, x: Array) -> Tails:
-        return tails.von_mises(self.means, self.concentrations, _wrapped(x))
+        return tails.von_mises(self.means, self.concentrations, x)
 
     def _draw(self, key: Array) -> Array:
         # Since 1 - cos θ ≥ 2θ²/π², a normal curve lies above the density, and 2/π of draws pass.

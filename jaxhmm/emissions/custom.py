@@ -87,6 +87,11 @@ class Custom(Emission):
         each = zip(self.arrays, others, strict=True)
         return structure.unflatten(other if array is None else array for array, other in each)
 
+    def _arguments(self) -> dict[str, Any]:
+        options = zip(("event_shape", "num_inputs", "lags"), self.shapes[1:], strict=True)
+        given = {name: value for name, value in (*options, ("sample", self.sampler)) if value}
+        return {"log_density": self.function, "params": self.params, **given}
+
     @property
     def num_states(self) -> int:
         return self.shapes[0]

@@ -47,6 +47,11 @@ class Independent(Composite):
     def __getitem__(self, key: Any) -> Emission:
         return dict(zip(self._keys, self.parts, strict=True))[key]
 
+    def _arguments(self) -> dict[str, Any]:
+        return {
+            "parts": dict(zip(self.names, self.parts, strict=True)) if self.names else self.parts
+        }
+
     @property
     def _keys(self) -> Sequence[Hashable]:
         return self.names or range(len(self.parts))

@@ -147,8 +147,7 @@ def von_mises(mean: Array, kappa: Array, x: Array) -> Tails:
     def edge(turns: Array | int) -> Array:
         return jnp.clip(turns * math.pi, -math.pi - mean, math.pi - mean)
 
-    # π and -π are one angle, so neither is infinitely far out.
-    x = jnp.clip(x, 1e-6 - math.pi, math.pi - 1e-6) - mean
+    x = jnp.clip(x, -math.pi, math.pi) - mean
     own = jnp.floor(x / math.pi)
     below, above = arc(edge(own), x), arc(x, edge(own + 1))
     wholes = lax.map(lambda turn: arc(edge(turn), edge(turn + 1)), jnp.arange(-2.0, 2))

@@ -74,10 +74,11 @@ def fit_em(
         floor=floor,
         distributed=distributed,
     )
-    start = objective.space.anchor
-    if not objective.space.has_m_step:
-        return Fit.of(objective, *gradient.climb(objective, start, stopping))
-    return Fit.of(objective, *follow(objective, partial(_iterates, objective), stopping))
+    if objective.space.has_m_step:
+        climb = follow(objective, partial(_iterates, objective), stopping)
+    else:
+        climb = gradient.climb(objective, objective.space.anchor, stopping)
+    return Fit.of(objective, *climb, labels=labels, weights=weights)
 
 
 def _iterates(objective: Objective, stack: HMM | None) -> Iterator[tuple[int, Point, HMM]]:

@@ -82,15 +82,16 @@ def fit_gradient(
         floor=floor,
         distributed=distributed,
     )
+    result = partial(Fit.of, objective, labels=labels, weights=weights)
     if optimizer is None:
-        return Fit.of(objective, *climb(objective, objective.space.anchor, stopping))
+        return result(*climb(objective, objective.space.anchor, stopping))
     if batch_size is None or batch_size >= objective.summary.sequences:
         points = partial(_whole_batches, objective, optimizer)
     elif distributed:
         raise ValueError("A distributed fit takes whole batches; leave batch_size out.")
     else:
         points = partial(_minibatches, objective, optimizer, batch_size, max_steps, seed)
-    return Fit.of(objective, *follow(objective, points, stopping, ascends=False))
+    return result(*follow(objective, points, stopping, ascends=False))
 
 
 def climb(objective: Objective, start: HMM, stopping: Stopping) -> Climb:

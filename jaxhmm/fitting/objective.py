@@ -145,7 +145,7 @@ class Objective:
 
     def gradient(self, params: Params, batch: Batch | None = None) -> tuple[Point, Array, Params]:
         """How a model fares; and its loss, for each observation, with the gradient of that."""
-        step = _small_gradient if self.in_one_program(1) else partial(_gradient, self._expect)
+        step = gradient_by_scan if self.in_one_program(1) else partial(_gradient, self._expect)
         point, loss, slope = step(self.context(batch), params)
         return _in_float64(point), loss, slope
 
@@ -255,7 +255,7 @@ def _gradient(run: Callable, context: Context, params: Params) -> tuple[Point, A
     return point, loss, slope
 
 
-_small_gradient = jax.jit(partial(_gradient, _by_scan))
+gradient_by_scan = jax.jit(partial(_gradient, _by_scan))
 
 
 def traced_loss(context: Context, params: Params) -> Array:

@@ -2,27 +2,46 @@
 
 import math
 import reprlib
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
 
+from jaxhmm.fitting.estimates import StandardErrors
 from jaxhmm.fitting.objective import Objective, Point
+from jaxhmm.fitting.prior import Pseudocounts
+from jaxhmm.fitting.space import Space
+from jaxhmm.fitting.summary import Summary, summary
 from jaxhmm.model import HMM
+from jaxhmm.printing import Call
 
 Stop = Literal["converged", "max_steps", "interrupted", "diverged"]
 NO_DATA = 1e-6  # expected visits, for sequences of average weight
+
+
+class Setup(NamedTuple):
+    """The options of a fit, which its standard errors must share."""
+
+    space: Space  # in NumPy, without its anchor
+    prior: Pseudocounts | None
+    labels: Any  # as given
+    weights: Any
+
+    def about(self, model: HMM) -> tuple[Space, Pseudocounts | None]:
+        anchor = jax.tree.structure(self.space.free).unflatten(jax.tree.leaves(model))
+        floor, prior = jax.tree.map(lambda x: np.asarray(x, float), (self.space.floor, self.prior))
+        return self.space._with(anchor=anchor, floor=floor), prior
 
 
 @dataclass(frozen=True, eq=False)
 class Fit:
     """A fitted model, and how the fit went."""
 
-    model: HMM = field(repr=False)
+    model: HMM
     log_likelihood: float
     """Of `model`, weighted, and summed in float64. With labels, it is that of data and labels."""
-    history: np.ndarray = field(repr=False)
+    history: np.ndarray
     """The log-likelihood plus the log prior, at the start and after each step."""
     stop: Stop
     """Why it stopped."""
@@ -32,6 +51,20 @@ class Fit:
     """The weighted number of steps at which something was observed."""
     notes: tuple[str, ...]
     """Which parameters the data did not determine."""
+    setup: Setup
+
+    def __repr__(self) -> str:
+        names = "log_likelihood", "aic", "bic"
+        scores = {name: round(getattr(self, name), 3) for name in names}
+        counts = {"num_params": self.num_params, "num_observations": self.num_observations}
+        notes = {"notes": self.notes} if self.notes else {}
+        return repr(
+            Call("Fit", {"model": self.model, **scores, **counts, "stop": self.stop, **notes})
+        )
+
+    def summary(self, errors: StandardErrors | None = None) -> Summary:
+        """Tables of the model and its scores; with `standard_errors`, if they are given."""
+        return summary(self, errors)
 
     @property
     def converged(self) -> bool:
@@ -46,7 +79,17 @@ class Fit:
         return self.num_params * math.log(self.num_observations) - 2 * self.log_likelihood
 
     @classmethod
-    def of(cls, objective: Objective, point: Point, history: list[float], stop: Stop) -> "Fit":
+    def of(
+        cls,
+        objective: Objective,
+        point: Point,
+        history: list[float],
+        stop: Stop,
+        *,
+        labels: Any,
+        weights: Any,
+    ) -> "Fit":
+        options = jax.device_get((objective.space._with(anchor=None), objective.prior))
         return cls(
             objective.released(point.model),
             float(point.log_likelihood),
@@ -55,6 +98,7 @@ class Fit:
             objective.space.num_params,
             float(objective.summary.observations),
             _notes(point, NO_DATA * objective.summary.mean_weight),
+            Setup(*options, labels, weights),
         )
 
 

@@ -104,7 +104,7 @@ def fit(
     told_apart = labels, frozen, initial, transition, final
     if all(x is None for x in told_apart) and not any(map(np.ndim, prior or ())):
         result = result._replace(point=_sorted(objective.space, result.point))
-    return Fit.of(objective, *result)
+    return Fit.of(objective, *result, labels=labels, weights=weights)
 
 
 def compare_states(

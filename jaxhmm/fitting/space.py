@@ -146,13 +146,17 @@ class Space(Module):
 
     def at_limits(self, model: HMM) -> list[Array]:
         """For each leaf of the emission, whether a bound holds it back."""
+        return [entries.any() for entries in self.held(model)]
+
+    def held(self, model: HMM) -> list[Array]:
+        """For each leaf of the emission, the free entries that are at a bound."""
 
         def stopped(sign: int) -> list[Array]:
             nudged = map_roles(lambda role, x: x + sign * 0.02 * unit_of(role), model.emission)
             return jax.tree.leaves(jax.tree.map(jnp.not_equal, nudged.bounded(self.floor), nudged))
 
         each = zip(stopped(1), stopped(-1), jax.tree.leaves(self.free.emission), strict=True)
-        return [((up | down) & free).any() for up, down, free in each]
+        return [(up | down) & free for up, down, free in each]
 
     def to_params(self, model: HMM, names: tuple[str, ...]) -> Params:
         """Finite leaves for an optimiser. One with a unit is a distance from the anchor, in it."""
@@ -177,11 +181,11 @@ class Space(Module):
     def params(self, model: HMM) -> Params:
         """`to_params`, for the leaves that have something free. The space must be concrete."""
         each = zip(roles(self.anchor), jax.tree.leaves(self.free), strict=True)
-        return _to_params(self, model, tuple(role.name for role, free in each if np.any(free)))
+        return to_params(self, model, tuple(role.name for role, free in each if np.any(free)))
 
 
 project = jax.jit(Space.project)
-_to_params = jax.jit(Space.to_params, static_argnums=2)
+to_params = jax.jit(Space.to_params, static_argnums=2)
 _from_params = jax.jit(Space.from_params)
 
 

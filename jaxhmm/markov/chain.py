@@ -163,6 +163,11 @@ class MarkovChain(Module):
         codes = tables.draw(self._table(), self._context(start), key, operator.index(length))
         return self.vocabulary.decode(codes)
 
+    def _arguments(self) -> dict[str, Any]:
+        if self.tally is None:
+            return super()._arguments()
+        return {"order": self.order, "symbols": self.symbols, "smoothing": self.tally.smoothings[0]}
+
     def _table(self) -> tables.Table:
         table = checks.within_precision(self.table)
         return table.listing() if isinstance(table, Explicit) else table

@@ -113,6 +113,12 @@ class MarkovClassifier(Module):
         classifier._set(prior_logits, classes, normalise, tally, ())
         return classifier
 
+    def _arguments(self) -> dict[str, Any]:
+        if self.tally is None:
+            return super()._arguments()
+        own = {"classes": self.classes, "priors": self.priors, "order": self.tables[0].order}
+        return {**own, "normalise": self.normalise}
+
     @property
     def priors(self) -> Any:
         return _normalised(self._log_priors())

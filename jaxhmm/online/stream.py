@@ -73,6 +73,12 @@ class Stream(Module):
         """How many steps it has been given."""
         return totals.count_of(self._cursor.steps)
 
+    def _arguments(self) -> dict[str, Any]:
+        """It keeps no model, so it shows how far it has got, and its options."""
+        public = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        waiting = {"pending": self.pending} if hasattr(self, "pending") else {}
+        return {"num_states": self._view.num_states, "steps": self.steps, **waiting, **public}
+
     def _read(self, data: Any, lengths: Any, inputs: Any) -> blocks.Block:
         message = self._cursor.message
         if self._log_final.ndim != 1:

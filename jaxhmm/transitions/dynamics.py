@@ -19,6 +19,8 @@ from jaxhmm.core.structures import Ages, Dense, Edges, Graph, Shift, Structure
 from jaxhmm.data import parameters
 from jaxhmm.emissions.base import Role
 from jaxhmm.module import Module, static
+from jaxhmm.printing import Call
+from jaxhmm.transitions.forms import Durations, HigherOrder, Logit
 
 Chain = tuple[Array, Structure, Array]
 
@@ -83,6 +85,15 @@ class Dynamics(Module, ABC):
     def natural(self, moves: Array) -> Array:
         """As the user gave them."""
         return moves
+
+    def _arguments_for(self, owner: Any) -> dict[str, Any]:
+        if owner.initial_logits.ndim != 1:
+            raise ValueError("A stack of models has no arguments.")
+        return {"transition": self._form(owner)}
+
+    def _form(self, model: Any) -> Any:
+        """The model's `transition` argument."""
+        return model.transition if self.order == 1 else HigherOrder(model.transition)
 
     def stored(self, name: str, values: Any) -> Any:
         """The inverse of `natural`, for a mask or a prior; it may have only the first axes."""
@@ -184,6 +195,11 @@ class Listed(Dynamics):
     def natural(self, moves: Array) -> Array:
         return self.kind(moves, self.graph).written_out(0) if self.as_matrix else moves
 
+    def _form(self, model: Any) -> Any:
+        probs = model._with(dynamics=self._with(as_matrix=False)).transition
+        edges = {"sources": self.graph.sources, "targets": self.graph.targets, "probs": probs}
+        return Call(self.kind.__name__, edges)
+
     def stored(self, name: str, values: Any) -> Any:
         if not (self.as_matrix and values.ndim):
             return values
@@ -229,6 +245,9 @@ class Dwelling(Dynamics):
     @property
     def num_expanded(self) -> int:
         return self.logits.size
+
+    def _form(self, model: Any) -> Any:
+        return Durations(model.transition, self.durations)
 
     def _survival(self) -> tuple[Array, Array]:
         """The log-probabilities of lasting exactly each length, and at least it."""
@@ -302,6 +321,9 @@ class Driven(Dynamics):
             Role("coefficients", unit=lambda: 1 / self.spread[None, None], pinned=pinned),
             Role("spread", "auxiliary"),
         ]
+
+    def _form(self, model: Any) -> Any:
+        return Logit(model.transition, self.coefficients)
 
     def scaled(self, inputs: np.ndarray) -> Self:
         sizes = np.linalg.norm(np.float64(inputs), axis=0) / math.sqrt(len(inputs))

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from numpy.typing import ArrayLike
 
+from jaxhmm.printing import of_record
+
 
 class HigherOrder(NamedTuple):
     """Each state depends on the m before it.
@@ -13,6 +15,8 @@ class HigherOrder(NamedTuple):
 
     probs: ArrayLike
     """`[K] * (m + 1)`: the oldest state first, and the next one last."""
+
+    __repr__ = of_record
 
 
 class Durations(NamedTuple):
@@ -25,6 +29,8 @@ class Durations(NamedTuple):
     """`[K, K]`: where the chain goes when a visit ends. The diagonal is 0."""
     durations: ArrayLike
     """`[K, D]`: the probabilities of lasting 1 to D steps."""
+
+    __repr__ = of_record
 
 
 class Logit(NamedTuple):
@@ -39,3 +45,5 @@ class Logit(NamedTuple):
     """`[K, K]`: the transitions where the inputs are 0."""
     coefficients: ArrayLike
     """`[K, K, P]`. They are stored relative to staying."""
+
+    __repr__ = of_record
