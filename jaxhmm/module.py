@@ -71,7 +71,7 @@ class Module:
 
     def _arguments(self) -> dict[str, Any]:
         """The constructor's, from the attributes of the same names. Defaults are left out."""
-        offered = {}
+        offered: dict[str, Any] = {}
         for part in vars(self).values():
             offered |= part._arguments_for(self) if isinstance(part, Module) else {}
         found = {}

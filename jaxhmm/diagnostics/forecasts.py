@@ -70,8 +70,8 @@ def forecast(
     width = view.num_expanded + (lags + 1) * math.prod(view.event_shape)
     if (size := 8 * count * steps * samples * width) > limits.result_bytes:
         raise ValueError(
-            f"The forecast would take {size / 2**30:.3g} GiB, more than jaxhmm.limits.result_bytes. "
-            "Ask for fewer sequences, steps or samples."
+            f"The forecast would take {size / 2**30:.3g} GiB, more than "
+            "jaxhmm.limits.result_bytes. Ask for fewer sequences, steps or samples."
         )
     labels, moves = known_states.read(None, read, ()), chain[1]
     start = runner.run(_next, "auto", (chain, view, dynamics), read, labels).log_probs

@@ -84,12 +84,10 @@ def pseudo_residuals(
 def _residuals(
     view: View, looks_ahead: bool, problem: Problem, method: Method, keys: Array | None = None
 ) -> _Residuals:
-    """A table's own rows are near 0, and so hold more digits than its running totals would."""
     predicted = solve(tasks.PREDICTION_TABLE, method, problem)
-    rows = predicted.steps[0]
+    rows = predicted.steps[0]  # each state's weight before the step's emission, up to a factor
     if looks_ahead:
-        later = solve(tasks.PREDICTION_TABLE, method, operations._reversed(problem)).steps[0]
-        rows += operations._flip(later, problem.lengths)
+        rows += operations.backward(problem, method).log_table
     x = problem.observations.observations
     if isinstance(x, jax.Array) and not (view.num_inputs or view.num_lags):
         x = view.encode(x)
@@ -136,7 +134,7 @@ def _placed(view: View, x: Any, rows: Array, counted: Array, keys: Array | None)
 
 
 def _in_range(emission: Emission, x: Any) -> Any:
-    """With angles strictly between -π and π: those two are one, so neither is infinitely far out."""
+    """With angles strictly between -π and π: those are one, so neither is infinitely far out."""
     if isinstance(emission, Independent):
         return tuple(_in_range(*pair) for pair in emission._with_own(x))
     if isinstance(emission, Composite):

@@ -98,8 +98,9 @@ class StudentT(Scalar):
 
     def _moments(self) -> tuple[Array, Array]:
         dofs = self.dofs
-        variances = jnp.where(dofs > 2, self.scales**2 * dofs / (dofs - 2), jnp.inf)
-        return jnp.where(dofs > 1, self.locations, jnp.nan), variances
+        least = 1 + 1e-6  # 1 and 2 are stored as rounded logs
+        variances = jnp.where(dofs > 2 * least, self.scales**2 * dofs / (dofs - 2), jnp.inf)
+        return jnp.where(dofs > least, self.locations, jnp.nan), variances
 
     def _draw(self, key: Array) -> Array:
         draws = jax.random.t(key, self.dofs, self.dofs.shape, self.locations.dtype)

@@ -21,6 +21,7 @@ from jaxhmm.transitions.dynamics import Listed
 
 MOST_GAIN = 0.1  # log-likelihood that may be left: the estimate is within half a standard error
 MOST_ROUNDS = 20
+NEAR = 0.05  # to the end of a range
 # Slopes and curvatures, in units of a change that matters:
 SPENT = 1e-2  # near the end of its range, a parameter with less has arrived there
 IDLE = 1e-4  # a direction with less is not followed
@@ -81,7 +82,7 @@ def standard_errors(
         raise ValueError(
             "The data is impossible under the model, or its derivatives are not finite."
         )
-    peak = _peak(surface, local, entries.each(_near_an_end)[surface.chart.places])
+    peak = _peak(surface, local, entries.each(_room)[surface.chart.places])
     return _reported(space, entries, *_errors(space, entries, surface.chart, peak), level)
 
 
@@ -96,14 +97,15 @@ def _check_same_data(fitted: Fit, local: Local, observations: float) -> None:
         )
 
 
-def _near_an_end(parameter: Parameter) -> Any:
-    """Of a range whose end is infinitely far in the leaf. A variance stops at its floor instead."""
+def _room(parameter: Parameter) -> Any:
+    """How far each entry is from an end of its range. A variance stops at its floor instead."""
     values = parameter.values
     if parameter.range == "probability":
-        return (values < 0.05) | (values > 0.95)
+        return np.minimum(values, 1 - values)
     if parameter.range == "real" or parameter.field.startswith("log_scale"):
-        return False
-    return (values < 0.05) | (values > 20) & (parameter.field not in ("log_rates", "log_means"))
+        return np.inf
+    is_shape = parameter.field not in ("log_rates", "log_means")  # whose limit is a distribution
+    return np.minimum(values, 1 / values) if is_shape else values
 
 
 class _Peak(NamedTuple):
@@ -114,7 +116,7 @@ class _Peak(NamedTuple):
     known: np.ndarray  # the directions that the data determines
 
 
-def _peak(surface: Surface, local: Local, near_an_end: np.ndarray) -> _Peak:
+def _peak(surface: Surface, local: Local, room: np.ndarray) -> _Peak:
     """Newton's method, for as long as it takes to see what kind of maximum this is.
 
     A fit stops short. There, a probability on its way to 0 still looks curved, and so does a bent
@@ -123,8 +125,9 @@ def _peak(surface: Surface, local: Local, near_an_end: np.ndarray) -> _Peak:
     point, first, reach = np.zeros(len(local.slope)), local.objective, 1.0
     inside = np.ones(len(point), bool)
     for _ in range(MOST_ROUNDS):
-        spent = np.maximum(abs(local.slope), abs(local.information.diagonal())) < SPENT
-        inside &= ~(near_an_end & spent)
+        pull = np.maximum(abs(local.slope), abs(local.information.diagonal()))
+        # The pull towards an end falls with the room that is left; without data there is none.
+        inside &= ~((room < NEAR) & (pull < SPENT) & ((pull > IDLE * room) | (room < FLAT)))
         curvatures, directions = np.linalg.eigh(local.information[np.ix_(inside, inside)])
         slopes = local.slope[inside] @ directions
         sizes = np.maximum(abs(curvatures), abs(slopes))
@@ -173,11 +176,10 @@ def _errors(
     errors[wanted] = np.sqrt(variances)
     status[wanted] = np.where(unknown > variances / 20, UNIDENTIFIED, ESTIMATED)
     if space.stationary:  # the start is as certain as the moves that set it
-        moves = status[entries.each(lambda x: x.name == "transition")]
-        values = entries.values
-        still = (errors < 1e-12) | (np.minimum(values, 1 - values) * space.anchor.num_states < 1e-6)
-        mark = BOUNDARY if (moves == BOUNDARY).any() else FIXED
-        status[derived & still & (status == ESTIMATED)] = mark
+        moves, values = status[entries.each(lambda x: x.name == "transition")], entries.values
+        status[derived & (errors < 1e-12 * values + 1e-300) & (status == ESTIMATED)] = FIXED
+        if (moves == BOUNDARY).any():
+            status[derived & (np.minimum(values, 1 - values) < FLAT)] = BOUNDARY
     return np.where(status == ESTIMATED, errors, np.nan), status
 
 

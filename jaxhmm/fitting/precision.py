@@ -8,7 +8,8 @@ import jax
 
 from jaxhmm.core.problem import is_traced
 
-Arguments, Result = ParamSpec("Arguments"), TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 def in_float64(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

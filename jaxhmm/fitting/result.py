@@ -29,7 +29,7 @@ class Setup(NamedTuple):
     weights: Any
 
     def about(self, model: HMM) -> tuple[Space, Pseudocounts | None]:
-        anchor = jax.tree.structure(self.space.free).unflatten(jax.tree.leaves(model))
+        anchor = jax.tree.unflatten(jax.tree.structure(self.space.free), jax.tree.leaves(model))
         floor, prior = jax.tree.map(lambda x: np.asarray(x, float), (self.space.floor, self.prior))
         return self.space._with(anchor=anchor, floor=floor), prior
 
@@ -89,7 +89,7 @@ class Fit:
         labels: Any,
         weights: Any,
     ) -> "Fit":
-        options = jax.device_get((objective.space._with(anchor=None), objective.prior))
+        space, prior = jax.device_get((objective.space._with(anchor=None), objective.prior))
         return cls(
             objective.released(point.model),
             float(point.log_likelihood),
@@ -98,7 +98,7 @@ class Fit:
             objective.space.num_params,
             float(objective.summary.observations),
             _notes(point, NO_DATA * objective.summary.mean_weight),
-            Setup(*options, labels, weights),
+            Setup(space, prior, labels, weights),
         )
 
 

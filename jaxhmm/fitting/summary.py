@@ -67,15 +67,15 @@ def _scores(fit: "Fit") -> list[str]:
 
 
 def _long_run(model: HMM) -> Iterator[str]:
-    columns, absent = {}, {}
+    columns, absent = {}, set()
     for name, compute in (("stationary", stationary_distribution), ("dwell time", dwell_times)):
         try:
             columns[name] = compute(model)
         except ValueError as error:
-            absent[str(error)] = None
+            absent.add(str(error))
     if columns:
         yield _table("state", np.column_stack(list(columns.values())), [model.states, [*columns]])
-    yield from absent
+    yield from sorted(absent)
 
 
 def _table(name: str, values: np.ndarray, axes: list[Sequence]) -> str:
@@ -88,7 +88,7 @@ def _table(name: str, values: np.ndarray, axes: list[Sequence]) -> str:
         if i is None:
             rows.append(["...", *[""] * len(across)])
             continue
-        place = np.unravel_index(i, values.shape[:-1]) if values.ndim > 1 else ()
+        place = tuple(map(int, np.unravel_index(i, values.shape[:-1]))) if values.ndim > 1 else ()
         index = ", ".join(printing.label(axis[k]) for axis, k in zip(axes, place, strict=False))
         cells = ("..." if j is None else printing.number(values[place][j]) for j in across)
         rows.append([index, *cells])

@@ -16,7 +16,8 @@ class HigherOrder(NamedTuple):
     probs: ArrayLike
     """`[K] * (m + 1)`: the oldest state first, and the next one last."""
 
-    __repr__ = of_record
+    def __repr__(self) -> str:
+        return of_record(self)
 
 
 class Durations(NamedTuple):
@@ -30,7 +31,8 @@ class Durations(NamedTuple):
     durations: ArrayLike
     """`[K, D]`: the probabilities of lasting 1 to D steps."""
 
-    __repr__ = of_record
+    def __repr__(self) -> str:
+        return of_record(self)
 
 
 class Logit(NamedTuple):
@@ -46,4 +48,5 @@ class Logit(NamedTuple):
     coefficients: ArrayLike
     """`[K, K, P]`. They are stored relative to staying."""
 
-    __repr__ = of_record
+    def __repr__(self) -> str:
+        return of_record(self)
