@@ -92,6 +92,7 @@ def test_quantiles_of_counts_are_exact():
     for q in (1e-9, 0.3, 0.9, 1 - 1e-9):
         assert_array_equal(found.quantile(q)[0], stats.poisson([0.5, 40, 1e5]).ppf(q))
     assert_allclose(found.cdf([-1, 40.5, 0])[0], [0, stats.poisson(40).cdf(40), 0], atol=1e-6)
+    assert_array_equal(found.cdf([None, np.inf, -np.inf])[0], [np.nan, 1, 0])
 
 
 @slow

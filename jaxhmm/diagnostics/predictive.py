@@ -15,7 +15,7 @@ from jaxhmm.core import checks
 from jaxhmm.core.semirings import LogSumExp
 from jaxhmm.data import sequences
 from jaxhmm.data.sequences import Sequences
-from jaxhmm.data.values import as_array
+from jaxhmm.data.values import as_array, as_floats
 from jaxhmm.emissions import Categorical, Emission, Mixture, Recent
 from jaxhmm.emissions.composite import pooled_moments
 from jaxhmm.fitting.precision import in_float64
@@ -84,15 +84,17 @@ class Forecast:
 
         They are `[..., steps, *event_shape]`, or broadcast to that.
         """
-        return np.array(_log_density(self._mixtures, self._read(values, checked=True))).reshape(
-            self.probs.shape[:-1]
-        )
+        given, encoded = self._read(values)
+        runner.check_observations(self._mixtures.emission, [given])
+        return np.array(_log_density(self._mixtures, encoded)).reshape(self.probs.shape[:-1])
 
     @in_float64
     def cdf(self, values: Any) -> np.ndarray:
         """`[..., steps, *event_shape]`: the chance of no more than `values`, column by column."""
-        at_most, _ = _log_tails(self._mixtures, self._read(values, checked=False))
-        return np.exp(np.asarray(at_most)).reshape(self._shape)
+        given, encoded = self._read(values)
+        found = np.exp(np.asarray(_log_tails(self._mixtures, encoded)[0])).reshape(self._shape)
+        numbers = as_floats(given.given)
+        return np.where(np.isfinite(numbers), found, np.heaviside(numbers, 0))
 
     @in_float64
     def quantile(self, q: float) -> np.ndarray:
@@ -131,8 +133,8 @@ class Forecast:
     def _moments(self) -> np.ndarray:
         return np.array(_moments(self._mixtures)).reshape(2, *self._shape)
 
-    def _read(self, values: Any, *, checked: bool) -> Any:
-        """`[N, H, ...]`, encoded."""
+    def _read(self, values: Any) -> tuple[Sequences, Any]:
+        """As data; and encoded, as `[N, H, ...]`."""
         emission = self._mixtures.emission
         if hasattr(values, "columns") and emission.column_names:
             values = values[list(emission.column_names)]
@@ -146,13 +148,9 @@ class Forecast:
         except ValueError:
             checks.expect_shape("values", values, self._shape, "or broadcast to that.")
         encoded, steps = emission.encode(values), self.probs.shape[-2]
-        if checked:
-            lengths = np.full(self.probs.shape[:-2], steps)
-            runner.check_observations(
-                emission, [Sequences("values", values, encoded, lengths, steps)]
-            )
+        given = Sequences("values", values, encoded, np.full(self.probs.shape[:-2], steps), steps)
         flat, axes = self._mixtures.inputs.shape[:2], self.probs.ndim - 1
-        return jax.tree.map(lambda x: x.reshape(*flat, *x.shape[axes:]), encoded)
+        return given, jax.tree.map(lambda x: x.reshape(*flat, *x.shape[axes:]), encoded)
 
 
 def _floats(bits: np.ndarray) -> np.ndarray:

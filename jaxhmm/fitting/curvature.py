@@ -19,7 +19,7 @@ from jaxhmm.fitting.space import Params, Space, owners_of, rows_of, to_params
 from jaxhmm.fitting.streams import Streamed
 
 MOST_PARAMETERS = 1000
-TABLES = 16  # of a number for each step and state, that one column of the Hessian needs at once
+TABLES = 24  # of a number for each step and state, that one column of the Hessian needs at once
 SHARED_PASS = 1 << 20  # numbers in such a table, for all the columns that one pass computes
 
 
