@@ -67,7 +67,7 @@ def test_a_switching_regression_against_statsmodels():
     u = 5 + rng.normal(size=len(STATES))
     y = np.where(STATES, 4 - u, u - 3) + (1 + STATES) * rng.normal(size=len(u))
     theirs = MarkovRegression(y, 2, exog=u, switching_variance=True).fit(
-        [0.85, 0.15, -3, 4, 1, -1, 1, 4], cov_type="approx", gtol=1e-9, maxiter=500
+        [0.85, 0.15, -3, 4, 1, -1, 1, 4], cov_type="approx", gtol=1e-6, maxiter=500
     )
     result = jaxhmm.fit(y, 2, e.LinearRegression, inputs=u, stationary=True, tol=1e-7)
     found = standard_errors(result, y, inputs=u)
