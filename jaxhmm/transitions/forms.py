@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from numpy.typing import ArrayLike
 
+from jaxhmm.printing import of_record
+
 
 class HigherOrder(NamedTuple):
     """Each state depends on the m before it.
@@ -13,6 +15,9 @@ class HigherOrder(NamedTuple):
 
     probs: ArrayLike
     """`[K] * (m + 1)`: the oldest state first, and the next one last."""
+
+    def __repr__(self) -> str:
+        return of_record(self)
 
 
 class Durations(NamedTuple):
@@ -25,6 +30,9 @@ class Durations(NamedTuple):
     """`[K, K]`: where the chain goes when a visit ends. The diagonal is 0."""
     durations: ArrayLike
     """`[K, D]`: the probabilities of lasting 1 to D steps."""
+
+    def __repr__(self) -> str:
+        return of_record(self)
 
 
 class Logit(NamedTuple):
@@ -39,3 +47,6 @@ class Logit(NamedTuple):
     """`[K, K]`: the transitions where the inputs are 0."""
     coefficients: ArrayLike
     """`[K, K, P]`. They are stored relative to staying."""
+
+    def __repr__(self) -> str:
+        return of_record(self)
