@@ -23,17 +23,15 @@ def output_growth() -> pd.Series:
     """Quarterly growth of real US GDP, 1959 to 2009, from the St. Louis Fed's FRED."""
     gdp = macrodata.load_pandas().data.realgdp
     gdp.index = pd.period_range("1959Q1", periods=len(gdp), freq="Q")
-    return (100 * np.log(gdp).diff()).rename("US GDP growth, % a quarter")
+    return (100 * np.log(gdp).diff()).rename("US GDP growth (%)")
 
 
 def pictures() -> Iterator[tuple[str, Figure]]:
     growth = output_growth()
-    result = jaxhmm.fit(growth, num_states=2)
-    found = result.model
-    names = np.where(
-        found.emission.covariances == found.emission.covariances.min(), "calm", "volatile"
-    )
-    model = HMM(found.initial, found.transition, found.emission, states=names.tolist())
+    noise = emissions.Gaussian([1, 0], [0.5, 2])
+    guess = HMM([0.5, 0.5], [[0.7, 0.3], [0.3, 0.7]], noise, states=["calm", "volatile"])
+    result = jaxhmm.fit_em(guess, growth)
+    model = result.model
 
     figure, (above, below) = plt.subplots(
         2, sharex=True, figsize=(10, 3.8), height_ratios=[5, 2], layout="constrained"

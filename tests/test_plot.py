@@ -73,7 +73,7 @@ def ribbon(ax, model, x):
 def near(ax, x):
     """The pixels within the axes that are close to x."""
     column = int(ax.transData.transform((x, 0))[0])
-    return pixels(ax)[int(ax.bbox.y0) + 2 : int(ax.bbox.y1) - 1, column - 3 : column + 4]
+    return pixels(ax)[int(ax.bbox.y0) + 2 : int(ax.bbox.y1) - 2, column - 3 : column + 4]
 
 
 def svg(ax):
@@ -350,6 +350,12 @@ def test_history(ax, last, label):
     plot.history(jaxhmm.Fit(MODEL, last, np.array([-9, -4, -3.0]), "max_steps", 1, 1, ()), ax=ax)
     assert ax.lines[0].get_xydata().tolist() == [[0, -9], [1, -4], [2, -3]]
     assert ax.get_ylabel() == label
+
+
+def test_history_does_not_magnify_rounding(ax):
+    values = np.array([-237.86357, -237.86358, -237.86357])
+    plot.history(jaxhmm.Fit(MODEL, values[-1], values, "converged", 1, 1, ()), ax=ax)
+    assert np.ptp(ax.get_ylim()) > 0.1
 
 
 def test_residuals():

@@ -34,6 +34,10 @@ def history(fit: Fit, *, ax: Axes | None = None) -> Axes:
     ax.plot(steps[-1:], values[-1:], "o", color=line.get_color(), markersize=5)
     has_prior = not np.isclose(values, fit.log_likelihood, rtol=1e-6).any()
     ax.set(xlabel="step", ylabel="log-likelihood" + " + log prior" * has_prior)
+    # A fit that began at its maximum moves by rounding alone, which must not fill the picture.
+    least_span = max(0.1, 1e-5 * abs(fit.log_likelihood))
+    ax.update_datalim([(0, values[-1] - least_span)])
+    ax.autoscale_view()
     ax.ticklabel_format(axis="y", useOffset=False)
     style.whole_ticks(ax.xaxis)
     ax.set_title(f"{fit.stop}: {values[-1]:,.2f} at step {len(values) - 1}", fontsize="medium")
@@ -80,9 +84,10 @@ def residuals(
         ax = plt.subplots(2, 2, figsize=(9, 5.5), layout="constrained")[1]
     panels = [style.axes(x, style.PLAIN) for x in np.ravel(ax)]
     draw = {"series": _series, "histogram": _histogram, "qq": _qq, "autocorrelation": _correlations}
-    name = "residual" if shown.name is None else f"residual of {shown.name}"
     for panel, own in zip(panels, checks, strict=True):
-        draw[own](panel, values, read, name)
+        draw[own](panel, values, read)
+    if shown.name is not None:
+        style.write(panels[0].set_title("", fontsize="medium"), shown.name)
     return panels[0] if len(checks) == 1 else np.reshape(np.array(panels), np.shape(ax))
 
 
@@ -91,26 +96,26 @@ def _guide(ax: Axes) -> dict[str, Any]:
     return {"color": style.ink(ax, 0.55), "linestyle": "--", "linewidth": 1}
 
 
-def _series(ax: Axes, values: np.ndarray, read: Data, name: str) -> None:
+def _series(ax: Axes, values: np.ndarray, read: Data) -> None:
     x, ends = read.lay_out(ax), read.lengths.cumsum()[:-1]
     x, values = np.insert(x, ends, np.nan), np.insert(values, ends, np.nan)
     Trace(x, values, color=style.ink(ax), linewidth=0.8).add_to(ax)
     for level in -BOUND, BOUND:
         ax.axhline(level, **_guide(ax))
-    style.write(ax.yaxis.label, name)
+    ax.set_ylabel("residual")
 
 
-def _histogram(ax: Axes, values: np.ndarray, read: Data, name: str) -> None:
+def _histogram(ax: Axes, values: np.ndarray, read: Data) -> None:
     values = values[np.isfinite(values)]
     heights, edges = np.histogram(values, bin_edges(values), density=True)
     ax.stairs(heights, edges, fill=True, color=style.ink(ax, 0.2))
     x = np.linspace(-4, 4, 161)
     ax.plot(x, list(map(NORMAL.pdf, x)), **_guide(ax))
     ax.set_ylabel("density")
-    style.write(ax.xaxis.label, name)
+    ax.set_xlabel("residual")
 
 
-def _qq(ax: Axes, values: np.ndarray, read: Data, name: str) -> None:
+def _qq(ax: Axes, values: np.ndarray, read: Data) -> None:
     values = np.sort(values[np.isfinite(values)])
     count = len(values)
     # Evenly spaced ranks would thin out towards the tails, just where the eye looks.
@@ -121,10 +126,10 @@ def _qq(ax: Axes, values: np.ndarray, read: Data, name: str) -> None:
     ax.plot(normal, values[ranks], "o", color=style.ink(ax), markersize=3, markeredgewidth=0)
     ax.axline((0, 0), slope=1, **_guide(ax))
     ax.set_xlabel("normal quantile")
-    style.write(ax.yaxis.label, name)
+    ax.set_ylabel("residual")
 
 
-def _correlations(ax: Axes, values: np.ndarray, read: Data, name: str) -> None:
+def _correlations(ax: Axes, values: np.ndarray, read: Data) -> None:
     seen, owners = np.isfinite(values), np.arange(len(read.lengths)).repeat(read.lengths)
     centred = np.where(seen, values - values[seen].mean(), 0)
     lags = np.arange(1, min(int(10 * np.log10(seen.sum())), 40, read.lengths.max() - 1) + 1)

@@ -160,8 +160,8 @@ def _curves(
         # A probability has no height among densities, so it gets a bar of that area.
         width = edges[1] - edges[0]
         zeros, masses = (count - len(others)) / count / width, at_zero / width
-        outline = {"facecolor": style.ink(ax, 0.2), "edgecolor": style.ink(ax), "linewidth": 0.8}
-        entries.append((ax.bar(-width / 2, zeros, width, **outline)[0], "exact zeros"))
+        bars = ax.bar(-width / 2, zeros, width, color=style.ink(ax, 0.2), edgecolor=style.ink(ax))
+        entries.append((bars[0], "exact zeros"))
         ax.bar(-width / 2, masses, width / 2, masses.cumsum() - masses, color=palette)
         tallest = max(tallest, zeros, masses.sum())
 

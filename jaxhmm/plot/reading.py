@@ -103,7 +103,8 @@ class Data:
         if not self.emission.event_shape:
             return [getattr(self._first, "name", None)]
         numbers = range(math.prod(self.emission.event_shape))
-        return list(self.emission.column_names or getattr(self._first, "columns", numbers))
+        columns = getattr(self._first, "columns", numbers)
+        return list(self.emission.column_names or columns)
 
     def column(self, wanted: Hashable | None) -> Column:
         """By name or else by place; by default the first."""

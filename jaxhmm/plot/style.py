@@ -9,7 +9,7 @@ from matplotlib import pyplot as plt
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.colors import hsv_to_rgb, to_hex, to_rgb
+from matplotlib.colors import hsv_to_rgb, to_hex, to_rgb, to_rgba
 from matplotlib.patches import Patch
 from matplotlib.text import Text
 from matplotlib.ticker import Formatter, MaxNLocator
@@ -51,7 +51,10 @@ def axes(ax: Axes | None, size: tuple[float, float]) -> Axes:
 
 def tint(ax: Axes, color: Any, strength: float) -> np.ndarray:
     """Colours faded into the background. They are opaque, so overlaps make no new colour."""
-    return strength * np.asarray(color) + (1 - strength) * np.array(to_rgb(ax.get_facecolor()))
+    paper = np.ones(3)
+    for *layer, alpha in map(to_rgba, [ax.figure.get_facecolor(), ax.get_facecolor()]):
+        paper += alpha * (layer - paper)
+    return (strength * np.asarray(color) + (1 - strength) * paper).clip(0, 1)
 
 
 def ink(ax: Axes, strength: float = 0.85) -> tuple:

@@ -41,7 +41,8 @@ class Trace(Line2D):
     """A line, broken at NaN, through each pixel column's first, least, greatest and last points."""
 
     def __init__(self, x: np.ndarray, y: np.ndarray, **options: Any) -> None:
-        super().__init__([], [], **{"marker": "o", "markersize": 2.5, "mew": 0} | options)
+        super().__init__([], [], marker="o", markersize=2.5, markeredgewidth=0)
+        self.set(**options)
         seen = np.isfinite(y)
         self.x, self.y, self.gaps_before = x[seen], y[seen], np.cumsum(~seen)[seen]
 
@@ -115,13 +116,16 @@ class Bands(PathCollection):
         if values.ndim == 1:
             runs = _starts(values)
             edges, values = np.append(edges[runs], edges[-1]), values[runs]
+            # The rarest state is stacked lowest, where neither the data nor the frame covers it.
+            order = np.bincount(values + 1, np.diff(edges), len(palette) + 1)[1:].argsort()
+            values, palette = np.append(order.argsort(), -1)[values], palette[order]
         self.edges, self.values, self.palette, self.span = edges, values, palette, span
 
     def add_to(self, ax: Axes, *, in_data: bool = False) -> None:
         self.set_transform(ax.transData if in_data else ax.get_xaxis_transform())
         ax.add_collection(self, autolim=False)
         ax.update_datalim([(self.edges[0], 0), (self.edges[-1], 0)], updatey=False)
-        self.sticky_edges.x[:] = self.edges[[0, -1]]  # type: ignore[index]
+        self.sticky_edges.x[:] = self.edges[[0, -1]]
         ax.autoscale_view(scaley=False)
 
     def _pooled(self, values: np.ndarray, widths: np.ndarray, starts: np.ndarray) -> _Pooled:
@@ -139,8 +143,8 @@ class Bands(PathCollection):
     def _thin(self) -> None:
         ruler = _Ruler(self.axes)
         edges = ruler.pixels(self.edges).clip(-MARGIN, ruler.width + MARGIN)
-        first = max(edges.searchsorted(0) - 1, 0)
-        last = min(edges.searchsorted(ruler.width, "right"), len(self.values))
+        first = max(int(edges.searchsorted(0)) - 1, 0)
+        last = min(int(edges.searchsorted(ruler.width, "right")), len(self.values))
         if first >= last:
             self.set_paths([])
             return
