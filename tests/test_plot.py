@@ -142,6 +142,15 @@ def test_posteriors(ax, filtered):
     assert_allclose(heights, np.asarray(expected)[:, 0], atol=0.02)
 
 
+@pytest.mark.parametrize("listed", [False, True])
+def test_a_path_of_names_on_transparent_axes(ax, listed):
+    names = [NAMES[1 - k] for k in PATH]
+    ax.set_facecolor("none")
+    plot.states(MODEL, [X] if listed else X, path=[names] if listed else names, ax=ax)
+    assert ribbon(ax, MODEL, STEPS) == [1 - k for k in PATH]
+    assert np.median(near(ax, 6)) > 0.7  # the shading is pale
+
+
 def test_symbols(ax):
     plot.states(DNA, "aNGC", path=[0, -1, 1, 1], ax=ax)
     assert ribbon(ax, DNA, np.arange(4)) == [0, -1, 1, 1]

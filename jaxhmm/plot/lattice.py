@@ -32,7 +32,9 @@ def trellis(
     check_possible(best.log_prob)
     path, (table, before) = read.joined(best.states), _tables(model, read, inputs)
 
-    ax = style.axes(ax, (max(0.75 * steps + 1.3, 3.5), 0.6 * size + 1.2))
+    ax = style.axes(
+        ax, (0.75 * max(steps, 3) + style.room_for(model.states) + 0.5, 0.6 * size + 1.2)
+    )
     reached = np.argwhere(table[1:] > -np.inf)
     links = [[(t, before[t, k]), (t + 1, k)] for t, k in reached]
     ax.add_collection(LineCollection(links, colors=[style.ink(ax, 0.4)], linewidths=1, zorder=1))

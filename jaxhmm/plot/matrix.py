@@ -64,8 +64,9 @@ def transitions(model: HMM | MarkovChain, *, inputs: Any = None, ax: Axes | None
         np.maximum.at(cells[:, -1], np.arange(shape[0]) // pooled[0], np.ravel(final))
 
     has_numbers = (shape <= MOST_WRITTEN).all()
-    width, height = np.maximum(shape[::-1] * [0.55, 0.4] + [1.6, 1.2], [4, 3.2])
-    ax = style.axes(ax, (width, height) if has_numbers else (6.5, 5.5))
+    width, height = np.maximum(shape[::-1] * [0.6, 0.4], [3, 2.2]) if has_numbers else (5.5, 4.6)
+    width, height = width + style.room_for(sources), height + 0.7 * style.room_for(targets)
+    ax = style.axes(ax, (width + 0.7, height + 0.7))
     shades = LinearSegmentedColormap.from_list("ink", [style.ink(ax, 0.1), style.ink(ax)])
     bottom, right = cells.shape * pooled - 0.5
     image = ax.imshow(

@@ -38,7 +38,7 @@ def states(
         decoded = read.joined(best.states)
     else:
         runner.check_observations(model.emission, read.items)
-        decoded = read.joined(paths.read(path, read.items[0], model.states))
+        decoded = read.joined(paths.read(path, read.found, model.states))
 
     ax = style.axes(ax, style.WIDE)
     x, palette = read.lay_out(ax), style.colors(model.num_states)

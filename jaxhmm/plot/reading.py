@@ -57,7 +57,7 @@ class Data:
     """Sequences as a model reads them."""
 
     given: Any  # to pass on to the model: an iterator has become a list
-    items: list[Sequences]
+    found: Sequences | list[Sequences]
     emission: Emission
 
     @classmethod
@@ -67,8 +67,7 @@ class Data:
         asked = "event_shape", "reads_text", "column_names", "encode"
         reader: Any = SimpleNamespace(**{x: getattr(model.emission, x) for x in asked})
         reader.num_inputs = 0  # the model's own methods read them
-        found = sequences.read(data, lengths, reader)
-        read = cls(data, found if isinstance(found, list) else [found], model.emission)
+        read = cls(data, sequences.read(data, lengths, reader), model.emission)
         if not read.lengths.sum():
             raise ValueError("data has no steps, so there is nothing to draw.")
         return read
@@ -82,6 +81,10 @@ class Data:
                 "draw each on axes of its own."
             )
         return read
+
+    @property
+    def items(self) -> list[Sequences]:
+        return self.found if isinstance(self.found, list) else [self.found]
 
     @property
     def lengths(self) -> np.ndarray:

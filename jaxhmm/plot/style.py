@@ -82,12 +82,20 @@ class _Names(Formatter):
         return name.replace("$", r"\$") if mpl.rcParams["text.parse_math"] else name
 
 
+def _longest(names: Any) -> int:
+    """In characters, judging by a few where there are many."""
+    return max(len(str(names[i])) for i in range(len(names) - 1, -1, -1 - len(names) // 100))
+
+
+def room_for(names: Any) -> float:
+    """About how many inches the widest of these labels takes."""
+    return min(0.075 * _longest(names), 8)
+
+
 def name_some_ticks(axis: Axis, names: Any) -> None:
     """Label a few of the places 0, 1, ... with their names, afresh for each view."""
-    longest = max(len(str(names[i])) for i in (0, len(names) // 2, -1))
-    axis.set_major_locator(
-        MaxNLocator(max(min(8, 70 // (longest + 3)), 2), integer=True, min_n_ticks=1)
-    )
+    count = max(min(8, 80 // (_longest(names) + 3)), 2)
+    axis.set_major_locator(MaxNLocator(count, integer=True, min_n_ticks=1))
     axis.set_major_formatter(_Names(names))
 
 
@@ -107,7 +115,8 @@ def slant_if_crowded(ax: Axes) -> None:
     widest = max(label.get_window_extent().width for label in labels)
     # Turning would not make a single letter any narrower.
     if widest * len(labels) > 0.9 * ax.bbox.width and any(len(x.get_text()) > 2 for x in labels):
-        plt.setp(labels, rotation=45, ha="right", rotation_mode="anchor")
+        angle = 45 if len(labels) <= MOST_NAMED / 2 else 90
+        plt.setp(labels, rotation=angle, ha="right", va="center_baseline", rotation_mode="anchor")
 
 
 def mark_states(axis: Axis, palette: np.ndarray) -> None:
