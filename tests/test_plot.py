@@ -1,5 +1,6 @@
 """The pictures: what they hold against references, and what reaches the pixels."""
 
+import dataclasses
 import datetime
 import io
 import itertools
@@ -352,18 +353,24 @@ def test_trellis_against_enumeration(ax):
     assert ticks(ax.xaxis) == ["A", "G", "", "G", "A"]
 
 
+def fit_with(history, log_likelihood):
+    fields = {field.name: None for field in dataclasses.fields(jaxhmm.Fit)}
+    known = {"history": np.array(history), "log_likelihood": log_likelihood, "stop": "converged"}
+    return jaxhmm.Fit(**fields | known)
+
+
 @pytest.mark.parametrize(
     ("last", "label"), [(-3, "log-likelihood"), (-2, "log-likelihood + log prior")]
 )
 def test_history(ax, last, label):
-    plot.history(jaxhmm.Fit(MODEL, last, np.array([-9, -4, -3.0]), "max_steps", 1, 1, ()), ax=ax)
+    plot.history(fit_with([-9, -4, -3], last), ax=ax)
     assert ax.lines[0].get_xydata().tolist() == [[0, -9], [1, -4], [2, -3]]
     assert ax.get_ylabel() == label
 
 
 def test_history_does_not_magnify_rounding(ax):
     values = np.array([-237.86357, -237.86358, -237.86357])
-    plot.history(jaxhmm.Fit(MODEL, values[-1], values, "converged", 1, 1, ()), ax=ax)
+    plot.history(fit_with(values, values[-1]), ax=ax)
     assert np.ptp(ax.get_ylim()) > 0.1
 
 
