@@ -22,16 +22,23 @@ from jaxhmm.core.inference import (
     viterbi_table,
 )
 from jaxhmm.core.results import Backward, Counts, Forward, Path, Posterior
+from jaxhmm.diagnostics.forecasts import forecast
+from jaxhmm.diagnostics.predictive import Forecast
+from jaxhmm.diagnostics.residuals import pseudo_residuals
 from jaxhmm.fitting.em import fit_em
+from jaxhmm.fitting.errors import standard_errors
+from jaxhmm.fitting.estimates import Estimate, StandardErrors
 from jaxhmm.fitting.expectation import Statistics
 from jaxhmm.fitting.gradient import fit_gradient
 from jaxhmm.fitting.labelled import fit_labelled
+from jaxhmm.fitting.long_run import dwell_times, stationary_distribution
 from jaxhmm.fitting.prior import Prior
 from jaxhmm.fitting.result import Comparison, Fit
 from jaxhmm.fitting.search import compare_states, fit
 from jaxhmm.fitting.space import trainable
 from jaxhmm.fitting.steps import e_step, m_step
 from jaxhmm.fitting.streams import Stream
+from jaxhmm.fitting.summary import summary
 from jaxhmm.labels import InOrder
 from jaxhmm.markov.chain import MarkovChain
 from jaxhmm.markov.classifier import MarkovClassifier
@@ -49,8 +56,10 @@ __all__ = [
     "Backward",
     "Comparison",
     "Counts",
+    "Estimate",
     "Fit",
     "FixedLagSmoother",
+    "Forecast",
     "Forward",
     "InOrder",
     "KneserNey",
@@ -63,12 +72,14 @@ __all__ = [
     "Prior",
     "Sample",
     "Segment",
+    "StandardErrors",
     "Statistics",
     "Stream",
     "align",
     "backward",
     "compare_states",
     "crf_loss",
+    "dwell_times",
     "e_step",
     "emissions",
     "expected_counts",
@@ -76,6 +87,7 @@ __all__ = [
     "fit_em",
     "fit_gradient",
     "fit_labelled",
+    "forecast",
     "forward",
     "from_hmmlearn",
     "limits",
@@ -86,8 +98,12 @@ __all__ = [
     "path_entropy",
     "path_log_prob",
     "posterior",
+    "pseudo_residuals",
     "sample_paths",
     "save",
+    "standard_errors",
+    "stationary_distribution",
+    "summary",
     "top_paths",
     "trainable",
     "transitions",

@@ -6,6 +6,7 @@ import inspect
 from typing import Any, Self, dataclass_transform
 
 import jax
+import numpy as np
 
 from jaxhmm import printing
 
@@ -85,6 +86,13 @@ class Module:
         """Those of its owner's arguments that only this part can read back."""
         return {}
 
+    def __reduce__(self) -> tuple:
+        """JAX alone would round float64 leaves when they are unpickled with 64-bit mode off."""
+        leaves, structure = jax.tree.flatten(self)
+        wide = [isinstance(x, jax.Array) and x.dtype == np.float64 for x in leaves]
+        leaves = [np.asarray(x) if w else x for x, w in zip(leaves, wide, strict=True)]
+        return _unpickled, (structure, leaves, wide)
+
     def _assign(self, **fields: Any) -> None:
         self.__dict__.update(fields)
 
@@ -97,3 +105,9 @@ class Module:
 
 def _needs_init(cls: type) -> bool:
     return "__init__" not in vars(cls) and bool(cls.__annotations__)
+
+
+def _unpickled(structure: Any, leaves: list, wide: list[bool]) -> Module:
+    with jax.enable_x64():
+        leaves = [jax.device_put(x) if w else x for x, w in zip(leaves, wide, strict=True)]
+    return jax.tree.unflatten(structure, leaves)

@@ -8,7 +8,8 @@ import jaxhmm
 
 ROOT = Path(__file__).parent.parent
 LAYERS = [
-    "files limits module",
+    "files limits printing",
+    "module",
     "core",
     "data",
     "emissions",

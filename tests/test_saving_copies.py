@@ -61,3 +61,12 @@ def test_used_models_and_fits_pickle_and_copy():
         for twin in copy.deepcopy(fit), pickle.loads(pickle.dumps(fit)):
             assert_same(fit, twin)
             assert_array_equal(record.score(twin.model, data), score)
+
+
+def test_unpickling_never_rounds_a_float64_model():
+    with jax.enable_x64():
+        pickled = pickle.dumps(jaxhmm.HMM([1], [[1]], jaxhmm.emissions.Gaussian([0.1], [1])))
+    model = pickle.loads(pickled)
+    assert float(np.asarray(model.emission.means)[0]) == 0.1
+    with pytest.raises(ValueError, match="64-bit mode"):
+        model.viterbi([0.0])

@@ -12,7 +12,6 @@ from jaxhmm.core.derivatives import counts, solve, weighted_counts
 from jaxhmm.core.problem import Outcome, Problem, end_rows
 from jaxhmm.core.results import Backward, Counts, Forward, Pairs, Path, Posterior, Table
 from jaxhmm.core.schedules import Method
-from jaxhmm.core.schedules import check_method as check_method
 from jaxhmm.core.scores import path_score
 from jaxhmm.core.semirings import MaxPlus, with_lanes
 from jaxhmm.core.structures import Dense, Structure

@@ -8,9 +8,9 @@ import numpy as np
 
 from jaxhmm import labels as known_states
 from jaxhmm import runner
-from jaxhmm.core import checks, operations
+from jaxhmm.core import checks
 from jaxhmm.core.problem import is_traced
-from jaxhmm.core.schedules import Method
+from jaxhmm.core.schedules import Method, check_method
 from jaxhmm.data import sequences
 from jaxhmm.fitting.corpus import Batch, Corpus, read_weights
 from jaxhmm.fitting.expectation import Statistics, expect, explain, in_own_terms, sufficient
@@ -36,7 +36,7 @@ def e_step(
     The arguments are `fit_em`'s. A plain call adds up in float64, and returns NumPy arrays.
     Traced labels must be state indices.
     """
-    operations.check_method(method)
+    check_method(method)
     model = ready(model)
     chain, view, _ = model._for_core()
     known_states.check_order(labels, view.is_expanded)
