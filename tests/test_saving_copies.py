@@ -5,6 +5,7 @@ import multiprocessing
 import pickle
 from concurrent.futures import ProcessPoolExecutor
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal

@@ -19,7 +19,7 @@ _TABLES = {
 
 
 def check(
-    operation: Callable, sequences: int, steps: int, states: int, moves: int, inputs: Any
+    operation: Callable, sequences: int, steps: int, states: int, moves: int, inputs: Any = None
 ) -> None:
     """`steps` are those of all the sequences together. A call with traced `inputs` passes."""
     operation = operation.operation if isinstance(operation, Aligned) else operation
