@@ -28,7 +28,7 @@ def mixing_chain(shift):
         return arguments, counts, float(jaxhmm.viterbi(*wide, method="scan").log_prob)
 
 
-@pytest.fixture(params=["auto", "jit", "scan", "parallel"])
+@pytest.fixture(params=["auto", "jit", "scan", pytest.param("parallel", marks=pytest.mark.slow)])
 def call(request):
     if request.param == "jit":
         return lambda function, *arguments: jax.jit(function)(*arguments)

@@ -215,7 +215,10 @@ def nested(depth):
         (lambda m: stacked(MarkovChain.fit("ab")), "changed after the fit"),
         (lambda m: jax.tree.map(halved, record.languages()), "changed after the fit"),
         (lambda m: m.emission, "of type Poisson"),
-        (lambda m: jaxhmm.Fit(m, 0, np.zeros(1), "converged", 1, 1, ()), r"pass its `\.model`"),
+        (
+            lambda m: jaxhmm.Fit(m, 0, np.zeros(1), "converged", 1, 1, (), None),
+            r"pass its `\.model`",
+        ),
         (lambda m: emitting(Exponential(np.array(["a", "b"]))), "dtype <U1"),
         (lambda m: emitting(Exponential([object(), 1])), "emission.fields: .*object"),
         (lambda m: MarkovClassifier([record.languages().models[0], Scorer()]), "1: .*Scorer"),

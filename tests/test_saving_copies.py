@@ -58,7 +58,7 @@ def test_used_models_and_fits_pickle_and_copy():
     for name in "durations", "mixed_classifier", "languages":
         build, data = record.MODELS[name]
         score = record.score(model := build(), data)
-        fit = jaxhmm.Fit(model, -1.5, np.arange(3.0), "converged", 4, 9, ("note",))
+        fit = jaxhmm.Fit(model, -1.5, np.arange(3.0), "converged", 4, 9, ("note",), None)
         for twin in copy.deepcopy(fit), pickle.loads(pickle.dumps(fit)):
             assert_same(fit, twin)
             assert_array_equal(record.score(twin.model, data), score)

@@ -7,7 +7,8 @@ import oracles
 import pytest
 
 import jaxhmm
-from jaxhmm.core.schedules import threads
+from jaxhmm.core import calls
+from jaxhmm.core.schedules import plans, threads
 
 
 @pytest.fixture
@@ -20,6 +21,7 @@ def attempts(monkeypatch):
         return attempt(task, plan, problem, rows, *edges)
 
     monkeypatch.setattr(threads, "_attempt", record)
+    monkeypatch.setattr(plans.Shape, "small", False)
     return tried
 
 
@@ -35,6 +37,17 @@ def test_the_first_plan_holds_for_usual_chains(attempts, shape):
         chains.check_main_operations(on_cpu, chains.problem(kind, 0, *shape), oracles.by_recursion)
         assert [plan.ring.underflows for plan, _ in attempts] == [False, True, True]
         assert all(plan.speculative == (shape[0] == 1) for plan, _ in attempts)
+
+
+def test_a_small_call_needs_one_program(monkeypatch):
+    methods, whole = [], calls._whole
+    monkeypatch.setattr(calls, "_whole", lambda *given: methods.append(given[1]) or whole(*given))
+    monkeypatch.setattr(threads, "solve", None)
+    for kind in "dense", "fitted":
+        chains.check_main_operations(
+            on_cpu, chains.problem(kind, 0, 1, 2003, 4), oracles.by_recursion
+        )
+    assert methods == ["first plan"] * 6
 
 
 def test_only_the_sequence_that_underflows_is_redone(attempts):

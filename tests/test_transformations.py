@@ -155,7 +155,9 @@ def test_constants_under_jit():
     assert_allclose(jax.jit(lambda: jaxhmm.log_likelihood(*arguments))(), right, rtol=1e-6)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    "method", ["auto", *(pytest.param(x, marks=pytest.mark.slow) for x in ("scan", "parallel"))]
+)
 @pytest.mark.parametrize("name", ["log_likelihood", "viterbi", "posterior", "counts"])
 def test_no_array_of_all_moves_at_all_steps(name, method):
     shapes = (32,), (32, 32), (40_000, 32)

@@ -63,6 +63,7 @@ def test_core(mode):
     check(mode, partial(core, OPERATIONS), *core_problem(30))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["auto", "parallel", "scan"])
 @pytest.mark.parametrize("mode", MODES)
 def test_sequences_cut_in_time(mode, method):
@@ -90,6 +91,7 @@ def model_problem(kind):
     return HMM([0.5, 0.3, 0.2], ROWS, emission), (x, rng.integers(31, size=12))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", MODES)
 def test_model(mode):
     def methods(model, x, lengths, method="auto"):
@@ -100,7 +102,10 @@ def test_model(mode):
     check(mode, methods, *model_problem("categorical"))
 
 
-@pytest.mark.parametrize("kind", ["categorical", "diagonal", "full"])
+@pytest.mark.parametrize(
+    "kind",
+    ["diagonal", *(pytest.param(x, marks=pytest.mark.slow) for x in ("categorical", "full"))],
+)
 @pytest.mark.parametrize("mode", MODES)
 def test_gradients(mode, kind):
     def loss(model, x, lengths, method):

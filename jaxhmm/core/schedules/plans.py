@@ -55,7 +55,8 @@ class Shape(NamedTuple):
     def small(self) -> bool:
         """Whether one program on one core is done before host threads would be."""
         work = self.sequences * self.steps * (self.moves + 16 * self.states)
-        return isinstance(work, int) and work < 3 * WORTH_SHARING  # a size may be symbolic
+        known = isinstance(work, int)  # a size may be symbolic
+        return known and work < 3 * WORTH_SHARING and not self.long
 
 
 class Hints(NamedTuple):
