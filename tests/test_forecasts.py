@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from families import CASES, PROBS
 from numpy.testing import assert_allclose, assert_array_equal
@@ -124,10 +125,23 @@ def test_strings_lists_and_batches():
     codes = jax.numpy.array([[0, 1, 2, 2], [9, 9, 9, 9], [0, 9, 9, 9]])
     assert_allclose(forecast(model, codes, [4, 0, 1], steps=2).probs, listed.probs)
     assert_allclose(forecast(model, "abcc", steps=2).probs, listed.probs[0])
+    assert forecast(PLAIN.model(NORMAL), np.zeros((0, 4)), steps=2).mean.shape == (0, 2)
     with pytest.raises(ValueError, match="none of the symbols"):
         listed.log_density("az")
     never = forecast(HMM([1], [[1]], e.Poisson([0])), [1], steps=1)
     assert np.isnan([never.probs[0], never.mean, never.quantile(0.5)]).all()
+
+
+@slow
+def test_named_columns_with_symbols_among_them():
+    parts = {"sky": e.Categorical([[0.2, 0.8]], symbols=["rain", "sun"]), "n": e.Poisson([4])}
+    row, counts = pd.Series({"n": 3, "sky": "sun"}), stats.poisson(4)
+    found = forecast(HMM([1], [[1]], e.Independent(parts)), pd.DataFrame([row]), steps=1)
+    assert_allclose(found.log_density(row), [np.log(0.8) + counts.logpmf(3)], rtol=1e-6)
+    assert_allclose(found.cdf(row), [[np.nan, counts.cdf(3)]], rtol=1e-6)
+    assert_array_equal(found.quantile(0.9), [[np.nan, counts.ppf(0.9)]])
+    with pytest.raises(ValueError, match="no column 'sky'"):
+        found.log_density(row[:1])
 
 
 @slow

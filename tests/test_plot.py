@@ -1,6 +1,5 @@
 """The pictures: what they hold against references, and what reaches the pixels."""
 
-import dataclasses
 import datetime
 import io
 import itertools
@@ -9,6 +8,7 @@ import runpy
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -275,14 +275,7 @@ def table_of(ax):
 def test_transitions(ax):
     moves, ends = [[0.9996, 0], [0.2, 0.7]], [0.0004, 0.1]
     plot.transitions(HMM([1, 0], moves, MODEL.emission, states=NAMES, final=ends), ax=ax)
-    assert [text.get_text() for text in ax.texts] == [
-        "0.9996",
-        "0",
-        "0.0004",
-        "0.20",
-        "0.70",
-        "0.10",
-    ]
+    assert " ".join(text.get_text() for text in ax.texts) == "0.9996 0 0.0004 0.20 0.70 0.10"
     assert ticks(ax.xaxis) == [*NAMES, "(end)"]
     assert svg(ax).count(f">{NAMES[0]}</text>") == 2
 
@@ -353,24 +346,22 @@ def test_trellis_against_enumeration(ax):
     assert ticks(ax.xaxis) == ["A", "G", "", "G", "A"]
 
 
-def fit_with(history, log_likelihood):
-    fields = {field.name: None for field in dataclasses.fields(jaxhmm.Fit)}
-    known = {"history": np.array(history), "log_likelihood": log_likelihood, "stop": "converged"}
-    return jaxhmm.Fit(**fields | known)
+def fit_with(history, prior=None):
+    setup = SimpleNamespace(prior=prior)
+    return jaxhmm.Fit(MODEL, history[-1], np.array(history), "converged", 7, 12, (), setup)
 
 
 @pytest.mark.parametrize(
-    ("last", "label"), [(-3, "log-likelihood"), (-2, "log-likelihood + log prior")]
+    ("prior", "label"), [(None, "log-likelihood"), (jaxhmm.Prior(), "log-likelihood + log prior")]
 )
-def test_history(ax, last, label):
-    plot.history(fit_with([-9, -4, -3], last), ax=ax)
+def test_history(ax, prior, label):
+    plot.history(fit_with([-9, -4, -3], prior), ax=ax)
     assert ax.lines[0].get_xydata().tolist() == [[0, -9], [1, -4], [2, -3]]
     assert ax.get_ylabel() == label
 
 
 def test_history_does_not_magnify_rounding(ax):
-    values = np.array([-237.86357, -237.86358, -237.86357])
-    plot.history(fit_with(values, values[-1]), ax=ax)
+    plot.history(fit_with([-237.86357, -237.86358, -237.86357]), ax=ax)
     assert np.ptp(ax.get_ylim()) > 0.1
 
 
@@ -387,6 +378,16 @@ def test_residuals():
     assert_allclose(qq.lines[0].get_xydata(), expected, atol=1e-5)
     heights = [bar.get_height() for bar in correlations.patches]
     assert_allclose(heights, acf(z, nlags=len(heights), missing="conservative")[1:], atol=1e-5)
+
+
+@slow
+def test_residuals_beside_a_column_of_symbols(ax):
+    parts = {"base": DNA.emission, "level": e.Gaussian([1, 1], [4, 4])}
+    model, table = HMM(*CHAIN, e.Independent(parts)), pd.DataFrame({"base": "A", "level": X})
+    plot.residuals(model, table, column="level", check="series", ax=ax)
+    assert_allclose(ax.lines[0].get_ydata(), (X - 1) / 2, atol=1e-6)
+    with pytest.raises(ValueError, match="such as symbols"):
+        plot.residuals(model, table, column="base")
 
 
 @slow
@@ -412,7 +413,7 @@ def test_forms_of_data_give_one_picture(draw):
     listed = [None if np.isnan(x) else x for x in X]
     forms = [(listed,), (iter(listed),), ([X],), (jnp.asarray(X),), (np.append(X, 9), len(X))]
     expected = pixels(draw(MODEL, X))
-    for form in forms:
+    for form in *forms, (pd.Series([X]),):
         assert_array_equal(pixels(draw(MODEL, *form)), expected)
     assert pixels(draw(MODEL, [1.0])).min() < 0.5
 
@@ -428,6 +429,7 @@ REFUSALS = {
     "room for 30 steps": lambda: plot.trellis(MODEL, np.zeros(1_000_000)),
     "no inputs drive": lambda: plot.transitions(MODEL, inputs=[1]),
     "must be an HMM": lambda: plot.transitions(np.eye(2)),
+    "stack of models": lambda: plot.transitions(jax.tree.map(lambda x: np.stack([x, x]), MODEL)),
     "what a fit returns": lambda: plot.history(MODEL),
     "one matplotlib Axes": lambda: plot.transitions(MODEL, ax=Figure()),
     "check is 'pp'": lambda: plot.residuals(MODEL, X, check="pp"),

@@ -48,6 +48,15 @@ def test_every_chain_against_enumeration(name, kind):
     assert_allclose(found, expected, atol=1e-6)
 
 
+@slow
+def test_new_lengths_and_parameters_compile_nothing(compilations):
+    models = alone(NORMAL), alone(e.Gaussian([1, 2], [3, 4]))
+    pseudo_residuals(models[0], X)
+    compilations.clear()
+    pseudo_residuals(models[1], X[:3])
+    assert not compilations
+
+
 def test_far_outliers():
     x = np.array([-1e4, -50, -37, -10, 0, 10, 35, 36, 50, 1e4])
     assert_allclose(pseudo_residuals(alone(NORMAL), x), x, rtol=1e-8, atol=1e-12)
@@ -101,7 +110,7 @@ def test_a_models_own_data_gives_independent_normals(name):
     model, steps = STORIES["plain"].model(CASES[name].build()), 4000
     inputs = np.random.default_rng(0).normal(size=(steps, 2)) if model.emission.num_inputs else None
     x = model.sample(jax.random.key(0), steps, inputs=inputs).observations
-    if name in ("categorical", "multinomial", "independent", "numpyro", "network"):
+    if name in ("categorical", "multinomial", "numpyro", "network"):
         with pytest.raises(NotImplementedError, match="no distribution function"):
             pseudo_residuals(model, x, inputs=inputs)
         return
@@ -109,6 +118,10 @@ def test_a_models_own_data_gives_independent_normals(name):
     lags = model.emission.num_lags
     assert found.shape == x.shape
     assert np.isnan(found[:lags]).all()
+    if name == "independent":
+        symbols = [isinstance(part, e.Categorical) for part in model.emission.parts]
+        assert np.isnan(found).all(0).tolist() == symbols
+        found = found[:, np.invert(symbols)]
     for column in found[lags:].reshape(steps - lags, -1).T:
         assert stats.kstest(column, "norm").pvalue > 1e-3
         assert abs(np.corrcoef(column[1:], column[:-1])[0, 1]) < 4 / steps**0.5

@@ -36,6 +36,7 @@ def poisson_score(initial, moves, rates, x, allowed=0.0):
     return oracles.by_recursion(*chain, emission, np.zeros(len(rates))).log_likelihood
 
 
+@slow
 def test_counts_against_finite_differences():
     result = fit_em(COUNTS, X)
     found, model = standard_errors(result, X, level=0.9), result.model
@@ -50,17 +51,14 @@ def test_counts_against_finite_differences():
     assert_array_equal(found["initial"].status, "boundary")
     assert np.isnan(found["initial"][1:4]).all()
     assert "transition[calm, busy]" in result.summary(found)
-    assert not jax.config.jax_enable_x64
     with pytest.raises(ValueError, match="not the data that was fitted"):
         standard_errors(result, X[::2])
     with pytest.raises(ValueError, match="not at a maximum"):
         standard_errors(COUNTS, X)
-    with pytest.raises(ValueError, match="another model"):
-        jaxhmm.summary(COUNTS, found)
 
 
-@slow
-def test_a_switching_regression_against_statsmodels():
+@pytest.mark.parametrize("refitted", [False, pytest.param(True, marks=slow)])
+def test_a_switching_regression_against_statsmodels(refitted):
     from statsmodels.tsa.regime_switching.markov_regression import MarkovRegression
 
     rng = np.random.default_rng(1)
@@ -69,13 +67,23 @@ def test_a_switching_regression_against_statsmodels():
     theirs = MarkovRegression(y, 2, exog=u, switching_variance=True).fit(
         [0.85, 0.15, -3, 4, 1, -1, 1, 4], cov_type="approx", gtol=1e-6, maxiter=500
     )
-    result = jaxhmm.fit(y, 2, e.LinearRegression, inputs=u, stationary=True, tol=1e-7)
-    found = standard_errors(result, y, inputs=u)
-    assert_allclose(result.log_likelihood, theirs.llf, atol=1e-3)
+    (p, q), levels, gains, variances = theirs.params.reshape(4, 2)
+    moves, emission = two_by_two(1 - p, q), e.LinearRegression(levels, np.c_[gains], variances)
+    model, order = HMM(np.array([q, 1 - p]) / (1 - p + q), moves, emission), np.s_[:]
+    if refitted:
+        result = jaxhmm.fit(y, 2, e.LinearRegression, inputs=u, stationary=True, tol=1e-7)
+        assert_allclose(result.log_likelihood, theirs.llf, atol=1e-3)
+        found, order = standard_errors(result, y, inputs=u), np.s_[::-1]  # their states, swapped
+    else:
+        found = standard_errors(model, y, inputs=u, stationary=True)
+        assert "transition[0, 1]" in jaxhmm.summary(model, found)
     names = "intercepts", "coefficients", "covariances"
-    ours = [found["transition"].error[::-1, 0]]  # their first state is our second
-    ours += [found[f"emission.{name}"].error.ravel()[::-1] for name in names]
+    ours = [found["transition"].error[order, 0]]
+    ours += [found[f"emission.{name}"].error.ravel()[order] for name in names]
     assert_allclose(np.concatenate(ours), theirs.bse, rtol=1e-3)
+    assert not jax.config.jax_enable_x64
+    with pytest.raises(ValueError, match="another model"):
+        jaxhmm.summary(HMM(model.initial, moves[::-1], emission), found)
     assert_array_equal(found["initial"].status, "estimated")
 
 

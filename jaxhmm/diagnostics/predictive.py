@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxhmm import runner
-from jaxhmm.core import checks
 from jaxhmm.core.semirings import LogSumExp
 from jaxhmm.data import sequences
 from jaxhmm.data.sequences import Sequences
@@ -84,39 +83,34 @@ class Forecast:
 
         They are `[..., steps, *event_shape]`, or broadcast to that.
         """
-        given, encoded = self._read(values)
-        runner.check_observations(self._mixtures.emission, [given])
-        return np.array(_log_density(self._mixtures, encoded)).reshape(self.probs.shape[:-1])
+        emission, values, steps = self._mixtures.emission, self._read(values), self.probs.shape[:-1]
+        encoded, lengths = emission.encode(values), np.full(steps[:-1], steps[-1])
+        given = Sequences("values", values, encoded, lengths, steps[-1])
+        runner.check_observations(emission, [given])
+        return np.array(_log_density(self._mixtures, self._flat(encoded))).reshape(steps)
 
     @in_float64
     def cdf(self, values: Any) -> np.ndarray:
         """`[..., steps, *event_shape]`: the chance of no more than `values`, column by column."""
-        given, encoded = self._read(values)
-        found = np.exp(np.asarray(_log_tails(self._mixtures, encoded)[0])).reshape(self._shape)
-        numbers = as_floats(given.given)
-        return np.where(np.isfinite(numbers), found, np.heaviside(numbers, 0))
+        x = as_floats(self._read(values))
+        found = np.exp(self._tails(np.where(np.isfinite(x), x, 0))[0])
+        return np.where(np.isfinite(x) | np.isnan(found), found, np.heaviside(x, 0))
 
     @in_float64
     def quantile(self, q: float) -> np.ndarray:
         """`[..., steps, *event_shape]`: the least value whose `cdf` is at least `q`."""
         if not 0 < q < 1:
             raise ValueError(f"q is {q}, but must be between 0 and 1.")
-        mixtures, emission = jax.device_put(self._mixtures), self._mixtures.emission
-        shape = *mixtures.inputs.shape[:2], *emission.event_shape
-
-        def short_of(x: np.ndarray) -> np.ndarray:
-            at_most, more = np.asarray(_log_tails(mixtures, emission.encode(x)))
-            return (at_most < math.log(q) if q <= 0.5 else more > math.log1p(-q)).reshape(shape)
-
         # Floats are ordered as their bits are, so 64 halvings end exactly on any atom.
-        reach = np.full(shape, 1e150).view(np.int64)
+        reach = np.full(self._shape, 1e150).view(np.int64)
         low, high = -reach, reach
         for _ in range(64):
             middle = low // 2 + high // 2 + (low % 2 | high % 2)
-            short = short_of(_floats(middle))
+            at_most, more = self._tails(_floats(middle))
+            short = at_most < math.log(q) if q <= 0.5 else more > math.log1p(-q)
             low, high = np.where(short, middle, low), np.where(short, high, middle)
         found = np.where(abs(_floats(high)) < 1e-300, 0, _floats(high))
-        return np.where(high > 1 - reach, found, np.nan).reshape(self._shape)
+        return np.where(high > 1 - reach, found, np.nan)
 
     def interval(self, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
         """The ends of the central interval that has at least this probability."""
@@ -133,10 +127,20 @@ class Forecast:
     def _moments(self) -> np.ndarray:
         return np.array(_moments(self._mixtures)).reshape(2, *self._shape)
 
-    def _read(self, values: Any) -> tuple[Sequences, Any]:
-        """As data; and encoded, as `[N, H, ...]`."""
+    def _tails(self, x: np.ndarray) -> np.ndarray:
+        encoded = self._flat(self._mixtures.emission.encode(x))
+        return np.asarray(_log_tails(self._mixtures, encoded)).reshape(2, *self._shape)
+
+    def _flat(self, encoded: Any) -> Any:
+        """As `[N, H, ...]`."""
+        flat, axes = self._mixtures.inputs.shape[:2], self.probs.ndim - 1
+        return jax.tree.map(lambda x: x.reshape(*flat, *x.shape[axes:]), encoded)
+
+    def _read(self, values: Any) -> np.ndarray:
         emission = self._mixtures.emission
-        if hasattr(values, "columns") and emission.column_names:
+        if hasattr(values, "iloc") and emission.column_names:  # a table, or one of its rows
+            if absent := [name for name in emission.column_names if name not in values]:
+                raise ValueError(f"values has no column {absent[0]!r}.")
             values = values[list(emission.column_names)]
         if emission.reads_text and sequences.is_text(values):
             values = list(sequences.as_text(values))
@@ -144,13 +148,11 @@ class Forecast:
             values = [list(text) for text in values]
         values = as_array(values)
         try:
-            values = np.broadcast_to(values, self._shape)
+            return np.broadcast_to(values, self._shape)
         except ValueError:
-            checks.expect_shape("values", values, self._shape, "or broadcast to that.")
-        encoded, steps = emission.encode(values), self.probs.shape[-2]
-        given = Sequences("values", values, encoded, np.full(self.probs.shape[:-2], steps), steps)
-        flat, axes = self._mixtures.inputs.shape[:2], self.probs.ndim - 1
-        return given, jax.tree.map(lambda x: x.reshape(*flat, *x.shape[axes:]), encoded)
+            raise ValueError(
+                f"values has shape {values.shape}, but must broadcast to {self._shape}."
+            ) from None
 
 
 def _floats(bits: np.ndarray) -> np.ndarray:
@@ -197,7 +199,7 @@ def _moments(mixtures: Mixtures) -> Array:
     blank = jnp.zeros((*mixtures.inputs.shape[:2], *emission.event_shape))
     logs, x = _laid_out(mixtures, emission.encode(blank))
     parts = jnp.broadcast_arrays(jnp.exp(logs)[:, None], *emission.moments(x))
-    merged = (jnp.moveaxis(y, -1, 0).reshape(-1, *y.shape[1:-1]) for y in parts)
+    merged = (lax.collapse(jnp.moveaxis(y, -1, 0), 0, 2) for y in parts)
     found = jnp.where(
         jnp.isnan(logs[None, :1, ..., 0]), jnp.nan, jnp.stack(pooled_moments(*merged))
     )

@@ -1,5 +1,6 @@
 """Normal pseudo-residuals."""
 
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
@@ -21,7 +22,6 @@ from jaxhmm.emissions import Emission, Independent, VonMises, lanes, tails
 from jaxhmm.emissions.base import Driven
 from jaxhmm.emissions.composite import Composite
 from jaxhmm.fitting.precision import in_float64
-from jaxhmm.fitting.space import blank_steps
 from jaxhmm.model import HMM, ready
 from jaxhmm.view import View
 
@@ -47,7 +47,7 @@ def pseudo_residuals(
 
     The result is laid out as the data is, in NumPy, with NaN where an observation is missing,
     padded or taken as given, and throughout an impossible sequence. Each column of a vector is
-    placed in its own marginal distribution.
+    placed in its own marginal distribution, and is NaN if that has no order, as symbols have none.
 
     Args:
         kind: `"forecast"` conditions on the earlier steps, which makes the residuals independent;
@@ -62,9 +62,7 @@ def pseudo_residuals(
     """
     if kind not in ("forecast", "ordinary"):
         raise ValueError(f'kind is {kind!r}; choose "forecast" or "ordinary".')
-    model = ready(model)
-    chain, view, dynamics = model._for_core()
-    jax.eval_shape(lambda x: x.log_tails(blank_steps(x)), view.emission)  # raises if it has none
+    chain, view, dynamics = ready(model)._for_core()
     if kind == "ordinary" and view.emission.num_lags:
         raise ValueError(
             'Later steps of an autoregression depend on each observation, so use kind="forecast".'
@@ -75,24 +73,27 @@ def pseudo_residuals(
     items = read if isinstance(read, list) else [read]
     steps = sum(item.lengths.size * item.steps for item in items)
     sizes.check(operations.forward, len(items), steps, view.num_expanded, 0)
-    operation = partial(_residuals, view, kind == "ordinary")
-    labels = known_states.read(None, read, ())
+    operation, labels = _Place(kind == "ordinary"), known_states.read(None, read, ())
     found = runner.run(operation, "auto", (chain, view, dynamics), read, labels, key=key).emission
     return found if isinstance(read, list) else np.array(found)
 
 
-def _residuals(
-    view: View, looks_ahead: bool, problem: Problem, method: Method, keys: Array | None = None
-) -> _Residuals:
-    predicted = solve(tasks.PREDICTION_TABLE, method, problem)
-    rows = predicted.steps[0]  # each state's weight before the step's emission, up to a factor
-    if looks_ahead:
-        rows += operations.backward(problem, method).log_table
-    x = problem.observations.observations
-    if isinstance(x, jax.Array) and not (view.num_inputs or view.num_lags):
-        x = view.encode(x)
-    counted = problem.active() & (predicted.log_weight > -jnp.inf)[..., None]
-    return _Residuals(predicted.log_weight, _placed(view, x, rows, counted, keys))
+@dataclass(frozen=True)
+class _Place:
+    """The operation. It keys a compiled program, so it holds nothing of the model."""
+
+    looks_ahead: bool
+
+    def __call__(self, problem: Problem, method: Method, keys: Array | None = None) -> _Residuals:
+        predicted = solve(tasks.PREDICTION_TABLE, method, problem)
+        rows = predicted.steps[0]  # each state's weight before the step's emission, up to a factor
+        if self.looks_ahead:
+            rows += operations.backward(problem, method).log_table
+        view, x = problem.emit.args[0], problem.observations.observations  # type: ignore[union-attr]
+        if isinstance(x, jax.Array) and not (view.num_inputs or view.num_lags):
+            x = view.encode(x)
+        counted = problem.active() & (predicted.log_weight > -jnp.inf)[..., None]
+        return _Residuals(predicted.log_weight, _placed(view, x, rows, counted, keys))
 
 
 @jax.jit

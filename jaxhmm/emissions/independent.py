@@ -105,21 +105,23 @@ class Independent(Composite):
         return lanes.from_lanes(reduce(jnp.add, densities))
 
     def log_tails(self, x: Any) -> Tails:
-        each = zip(*(part.log_tails(own) for part, own in self._with_own(x)), strict=True)
-        return Tails(*(jnp.concatenate(columns, 1) for columns in each))
+        return Tails(*self._by_column("log_tails", 3, x))
 
     def moments(self, x: Any) -> tuple[Array, Array]:
-        """NaN for a column, such as one of symbols or angles, that has none."""
+        means, variances = self._by_column("moments", 2, x)
+        return means, variances
+
+    def _by_column(self, method: str, count: int, x: Any) -> Array:
+        """`[count, K, D, ...]`; NaN for a column, such as one of symbols, that lacks the method."""
 
         def of_part(part: Emission, own: Any) -> Array:
             shape = self.num_states, math.prod(part.event_shape), *part.is_missing(own).shape
             try:
-                return jnp.stack([jnp.broadcast_to(y, shape) for y in part.moments(own)])
+                return jnp.stack([jnp.broadcast_to(y, shape) for y in getattr(part, method)(own)])
             except NotImplementedError:
-                return jnp.full((2, *shape), jnp.nan)
+                return jnp.full((count, *shape), jnp.nan)
 
-        means, variances = jnp.concatenate([of_part(*pair) for pair in self._with_own(x)], 2)
-        return means, variances
+        return jnp.concatenate([of_part(*pair) for pair in self._with_own(x)], 2)
 
     def sample(self, key: Array, states: Array, *inputs: Array) -> Array:
         each = zip(self.parts, jax.random.split(key, len(self.parts)), strict=True)

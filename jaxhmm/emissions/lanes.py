@@ -56,14 +56,14 @@ def apply(matrices: Array, vectors: Sequence[Array]) -> Array:
     )
 
 
-def stored(x: Array) -> Array:
-    """`x`, computed once: XLA would compute it anew for each copy that a broadcast makes.
+def _apart(function: Callable, if_nan: Callable, *arrays: Array) -> Array:
+    """Apply a function behind a branch, which is the one thing that XLA never fuses across."""
+    return lax.cond(jnp.isnan(arrays[0][(0,) * arrays[0].ndim]), if_nan, function, *arrays)
 
-    A branch is the one thing that it never fuses across. Both of these give `x`.
-    """
-    if not x.size:
-        return x
-    return lax.cond(jnp.isnan(x[(0,) * x.ndim]), lambda x: x + 0.0 * jnp.isnan(x), lambda x: x, x)
+
+def stored(x: Array) -> Array:
+    """`x`, computed once: XLA would compute it anew for each copy that a broadcast makes."""
+    return _apart(lambda x: x, lambda x: x + 0.0 * jnp.isnan(x), x) if x.size else x
 
 
 def total(terms: Array) -> Array:
@@ -94,8 +94,6 @@ def _tree_sum(term: Callable[..., Array], *factors: Array) -> Array:
         terms = pairwise(jnp.add, [term(*parts) for parts in slices])
         return pairwise(jnp.add, jnp.split(terms, BRANCHES, -1)).sum(-1)
 
-    # Without a branch between them, XLA would compute the factors again for every product.
+    # Fused, the factors would be computed again for every product.
     spoilt = jnp.full_like(jax.eval_shape(folded, *factors), jnp.nan)
-    return lax.cond(
-        jnp.isnan(factors[0][(0,) * factors[0].ndim]), lambda *_: spoilt, folded, *factors
-    )
+    return _apart(folded, lambda *_: spoilt, *factors)

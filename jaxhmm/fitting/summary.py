@@ -44,17 +44,18 @@ def summary(fitted: "Fit | HMM", errors: StandardErrors | None = None) -> Summar
         tables = [_table(x.name, np.asarray(x.values), axis_labels(model, x)) for x in parameters]
     elif not isinstance(errors, StandardErrors):
         raise TypeError("errors must be what jaxhmm.standard_errors returns.")
-    elif not all(_describes(errors, x) for x in parameters if x.name != "transition"):
+    elif not all(_describes(errors, model, x) for x in parameters):
         raise ValueError("These standard errors are those of another model.")
     else:
         tables = [repr(errors)]
     return Summary("\n\n".join(["\n".join(head), *_long_run(model), *tables]))
 
 
-def _describes(errors: StandardErrors, parameter: Parameter) -> bool:
-    if parameter.name not in errors or errors[parameter.name].value.shape != parameter.values.shape:
-        return False
-    return np.allclose(errors[parameter.name].value, parameter.values, 1e-6, 1e-9)
+def _describes(errors: StandardErrors, model: HMM, parameter: Parameter) -> bool:
+    name = parameter.name
+    own = model.transition if name == "transition" else parameter.values  # in the form given
+    same_shape = name in errors and errors[name].value.shape == own.shape
+    return same_shape and np.allclose(errors[name].value, own, 1e-6, 1e-9)
 
 
 def _scores(fit: "Fit") -> list[str]:

@@ -32,8 +32,7 @@ def history(fit: Fit, *, ax: Axes | None = None) -> Axes:
     steps = np.arange(len(values), dtype=float)
     line = Trace(steps, values, color=style.ink(ax), linewidth=1.5).add_to(ax)
     ax.plot(steps[-1:], values[-1:], "o", color=line.get_color(), markersize=5)
-    has_prior = not np.isclose(values, fit.log_likelihood, rtol=1e-6).any()
-    ax.set(xlabel="step", ylabel="log-likelihood" + " + log prior" * has_prior)
+    ax.set(xlabel="step", ylabel="log-likelihood" + " + log prior" * (fit.setup.prior is not None))
     # A fit that began at its maximum moves by rounding alone, which must not fill the picture.
     least_span = max(0.1, 1e-5 * abs(fit.log_likelihood))
     ax.update_datalim([(0, values[-1] - least_span)])
@@ -75,10 +74,12 @@ def residuals(
     read = Data.read(model, data, lengths)
     shown = read.column(column)
     found = pseudo_residuals(model, read.given, lengths, inputs=inputs, kind=kind, key=key)
-    found = read.joined(found)
-    values = found.reshape(len(found), -1)[:, shown.place].astype(float)
+    values = read.joined(found).reshape(-1, len(read.names))[:, shown.place]
     if not np.isfinite(values).any():
-        raise ValueError("No step has a residual: the data is missing, or impossible.")
+        raise ValueError(
+            "No step has a residual: the data is missing or impossible, or the column holds "
+            "something without an order, such as symbols. Choose another with column=."
+        )
 
     if ax is None and len(checks) > 1:
         ax = plt.subplots(2, 2, figsize=(9, 5.5), layout="constrained")[1]
@@ -111,8 +112,7 @@ def _histogram(ax: Axes, values: np.ndarray, read: Data) -> None:
     ax.stairs(heights, edges, fill=True, color=style.ink(ax, 0.2))
     x = np.linspace(-4, 4, 161)
     ax.plot(x, list(map(NORMAL.pdf, x)), **_guide(ax))
-    ax.set_ylabel("density")
-    ax.set_xlabel("residual")
+    ax.set(xlabel="residual", ylabel="density")
 
 
 def _qq(ax: Axes, values: np.ndarray, read: Data) -> None:
@@ -125,8 +125,7 @@ def _qq(ax: Axes, values: np.ndarray, read: Data) -> None:
     normal = [NORMAL.inv_cdf((rank + 0.5) / count) for rank in ranks]
     ax.plot(normal, values[ranks], "o", color=style.ink(ax), markersize=3, markeredgewidth=0)
     ax.axline((0, 0), slope=1, **_guide(ax))
-    ax.set_xlabel("normal quantile")
-    ax.set_ylabel("residual")
+    ax.set(xlabel="normal quantile", ylabel="residual")
 
 
 def _correlations(ax: Axes, values: np.ndarray, read: Data) -> None:

@@ -10,9 +10,9 @@ from matplotlib.colors import LinearSegmentedColormap
 
 from jaxhmm.data import sequences
 from jaxhmm.markov.chain import MarkovChain
-from jaxhmm.model import HMM
+from jaxhmm.model import HMM, ready
 from jaxhmm.plot import style
-from jaxhmm.plot.reading import check_model
+from jaxhmm.transitions.dynamics import Driven, Dwelling
 
 MOST_CELLS = 200  # along a side: each then has a pixel or more
 MOST_WRITTEN = 16, 10  # rows and columns that still have room for numbers
@@ -39,12 +39,11 @@ def transitions(model: HMM | MarkovChain, *, inputs: Any = None, ax: Axes | None
     Args:
         inputs: for driven moves, the P numbers that drive them at one step; by default zeros.
     """
-    if not isinstance(model, MarkovChain):
-        check_model(model)
+    model = model if isinstance(model, MarkovChain) else ready(model)
     names = model.states if isinstance(model, HMM) else model.symbols
     dynamics: Any = getattr(model, "dynamics", None)
     table, title = _at_inputs(np.asarray(model.transition), dynamics, inputs)
-    if hasattr(dynamics, "durations"):
+    if isinstance(dynamics, Dwelling):
         title = "at the end of a visit"
     if isinstance(model, HMM) and table.ndim == 1:
         order, rows, columns, probs = 1, dynamics.graph.sources, dynamics.graph.targets, table
@@ -102,7 +101,7 @@ def transitions(model: HMM | MarkovChain, *, inputs: Any = None, ax: Axes | None
 
 
 def _at_inputs(table: np.ndarray, dynamics: Any, inputs: Any) -> tuple[np.ndarray, str]:
-    if not hasattr(dynamics, "coefficients"):
+    if not isinstance(dynamics, Driven):
         if inputs is not None:
             raise ValueError("inputs is given, but no inputs drive this model's moves.")
         return table, ""

@@ -17,7 +17,7 @@ from jaxhmm import emissions
 from jaxhmm.data import sequences
 from jaxhmm.data.sequences import Sequences
 from jaxhmm.emissions import Emission
-from jaxhmm.model import HMM
+from jaxhmm.model import HMM, ready
 from jaxhmm.plot import style
 
 
@@ -27,13 +27,6 @@ class Column(NamedTuple):
     values: np.ndarray  # [N], with NaN where missing; a symbol is its place in `symbols`
     symbols: tuple | None
     family: Emission
-
-
-def check_model(model: Any) -> None:
-    if not isinstance(model, HMM):
-        raise TypeError(
-            f"model is of type {type(model).__name__}, but must be an HMM, such as a fit's .model."
-        )
 
 
 def check_possible(log_weight: Any) -> None:
@@ -62,12 +55,12 @@ class Data:
 
     @classmethod
     def read(cls, model: HMM, data: Any, lengths: Any) -> "Data":
-        check_model(model)
+        emission = ready(model).emission
         data = np.asarray(data) if isinstance(data, jax.Array) else sequences.gathered(data)
         asked = "event_shape", "reads_text", "column_names", "encode"
-        reader: Any = SimpleNamespace(**{x: getattr(model.emission, x) for x in asked})
+        reader: Any = SimpleNamespace(**{x: getattr(emission, x) for x in asked})
         reader.num_inputs = 0  # the model's own methods read them
-        read = cls(data, sequences.read(data, lengths, reader), model.emission)
+        read = cls(data, sequences.read(data, lengths, reader), emission)
         if not read.lengths.sum():
             raise ValueError("data has no steps, so there is nothing to draw.")
         return read
@@ -93,7 +86,7 @@ class Data:
     @property
     def _first(self) -> Any:
         """The first sequence as it was given, with any names and index."""
-        return self.given[0] if isinstance(self.given, list) else self.given
+        return next(iter(self.given)) if isinstance(self.found, list) else self.given
 
     def joined(self, result: Any) -> np.ndarray:
         """`[N, ...]`: a result for each step, with the sequences end to end and no padding."""

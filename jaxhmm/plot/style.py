@@ -14,7 +14,7 @@ from matplotlib.patches import Patch
 from matplotlib.text import Text
 from matplotlib.ticker import Formatter, MaxNLocator
 
-from jaxhmm.model import HMM
+from jaxhmm.model import HMM, ready
 
 WIDE, PLAIN = (9, 3), (6, 3.8)  # inches
 MOST_NAMED = 30  # entries of a legend, or ticks of an axis
@@ -37,7 +37,7 @@ def colors(count: int) -> np.ndarray:
 
 def state_colors(model: HMM) -> dict[Hashable, str]:
     """The colour that each state has in every picture, by name."""
-    return dict(zip(model.states, map(to_hex, colors(model.num_states)), strict=True))
+    return dict(zip(ready(model).states, map(to_hex, colors(model.num_states)), strict=True))
 
 
 def axes(ax: Axes | None, size: tuple[float, float]) -> Axes:
