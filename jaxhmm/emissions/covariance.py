@@ -42,10 +42,8 @@ def read(covariances: Any, means: tuple[int, ...], tied: bool) -> tuple[Any, Any
         )
     if shapes.index(spread.shape) == 2:
         return _log_cholesky(spread), spread.diagonal(0, -2, -1)
-    variances = parameters.require(
-        "covariances", spread, spread > 0, "a variance must be positive."
-    )
-    return parameters.namespace(variances).log(variances) / 2, variances
+    spread = parameters.require("covariances", spread, spread > 0, "a variance must be positive.")
+    return parameters.namespace(spread).log(spread) / 2, spread
 
 
 def alike(
@@ -109,12 +107,13 @@ class Noise(NamedTuple):
         """Residuals in units of the noise, for each group of columns. A full form needs no gaps."""
         groups = lanes.groups(len(x))
         residuals = [_residuals(x[group], means[:, group]) for group in groups]
-        each = enumerate(zip(groups, residuals, strict=True))
         if not self.is_full:
             precisions = with_lanes(jnp.exp(-self._per_state), means.ndim)
-            return [own * precisions[:, group] for _, (group, own) in each]
+            return [
+                own * precisions[:, group] for group, own in zip(groups, residuals, strict=True)
+            ]
         whiten = _inverse(_cholesky(self._per_state))
-        return [lanes.apply(whiten[:, group], residuals[: d + 1]) for d, (group, _) in each]
+        return [lanes.apply(whiten[:, group], residuals[: d + 1]) for d, group in enumerate(groups)]
 
     def log_density(self, x: Array, means: Array) -> Array:
         """`[K, ...]`; NaN where `x` is infinite."""
@@ -124,12 +123,8 @@ class Noise(NamedTuple):
         def by_columns() -> Array:
             each = zip(lanes.groups(len(x)), self._scores(x, means), strict=True)
             terms = [(x[None, g], z * z / 2 + constants[:, g]) for g, z in each]
-            return -lanes.sum_columns(
-                [
-                    jnp.where(jnp.isnan(y), 0, jnp.where(jnp.isinf(y), jnp.nan, term))
-                    for y, term in terms
-                ]
-            )
+            terms = [(y, jnp.where(jnp.isinf(y), jnp.nan, term)) for y, term in terms]
+            return -lanes.sum_columns([jnp.where(jnp.isnan(y), 0, term) for y, term in terms])
 
         if not self.is_full:
             return by_columns()
@@ -167,9 +162,8 @@ class Noise(NamedTuple):
         noise = jax.random.normal(key, (*states.shape, self.shape[1]), self.log_scale.dtype)
         if not self.is_full:
             return noise * jnp.exp(self._per_state)[states]
-        scaled = jnp.einsum(
-            "kij,...j->...ki", _cholesky(self._per_state), noise, precision="highest"
-        )
+        factor = _cholesky(self._per_state)
+        scaled = jnp.einsum("kij,...j->...ki", factor, noise, precision="highest")
         return jnp.take_along_axis(scaled, states[..., None, None], -2)[..., 0, :]
 
     def moments(self, x: Array, means: Array, weights: Array, features: Array | None) -> Moments:
@@ -181,22 +175,19 @@ class Noise(NamedTuple):
         weights = jnp.where(lanes.any_column(seen)[None], weights, 0)[:, None]
 
         def summed(scores: Array, hidden: Any) -> Moments:
-            weighted = weights if features is None else weights * features
-            gram = (
-                lanes.total(weights)[..., None]
-                if features is None
-                else lanes.outer_sum(weighted, features)
-            )
+            if features is None:
+                weighted, gram = weights, lanes.total(weights)[..., None]
+            else:
+                weighted = weights * features
+                gram = lanes.outer_sum(weighted, features)
             square = lanes.outer_sum if self.is_full else lanes.inner_sum
-            return Moments(
-                gram, lanes.outer_sum(scores, weighted), square(weights * scores, scores) + hidden
-            )
+            cross = lanes.outer_sum(scores, weighted)
+            return Moments(gram, cross, square(weights * scores, scores) + hidden)
 
         def by_columns() -> Moments:
             scores = jnp.concatenate(self._scores(x, means), 1)
-            return summed(
-                scores, 0 if self.is_full else lanes.inner_sum(weights, 1.0 * ~seen[None])
-            )
+            hidden = 0 if self.is_full else lanes.inner_sum(weights, 1.0 * ~seen[None])
+            return summed(scores, hidden)
 
         if not self.is_full:
             return by_columns()
@@ -306,9 +297,8 @@ def _correlated_step(moments: Moments, factor: Array, whiten: Array, free: Array
         (scores * x).sum((1, 2), keepdims=True)
         for x in (moments.cross, matmul(scores, moments.gram))
     )
-    return step * jnp.where(
-        alike | (curvature <= 0), 1, slope / jnp.where(curvature > 0, curvature, 1)
-    )
+    best = slope / jnp.where(curvature > 0, curvature, 1)
+    return step * jnp.where(alike | (curvature <= 0), 1, best)
 
 
 def _residuals(x: Array, means: Array) -> Array:

@@ -3,7 +3,6 @@
 import math
 import operator
 from abc import abstractmethod
-from collections.abc import Callable
 from typing import Any, Self, final
 
 import jax
@@ -13,120 +12,13 @@ from jax import Array, lax
 from numpy.typing import ArrayLike
 
 from jaxhmm.core import checks
-from jaxhmm.core.semirings import with_lanes
 from jaxhmm.data import parameters
 from jaxhmm.emissions import covariance as noise
 from jaxhmm.emissions import lanes, least_squares, tails
-from jaxhmm.emissions.base import Driven, Emission, Observed, Role, with_lags
+from jaxhmm.emissions.base import Driven, Observed, Role, with_lags
 from jaxhmm.emissions.discrete import log_chance
-from jaxhmm.emissions.least_squares import has_data
+from jaxhmm.emissions.predictor import Regression
 from jaxhmm.module import static
-
-
-class Regression(Emission):
-    """Each state predicts levels + gains · (inputs - origin).
-
-    Fitting moves each origin to the middle of its state's inputs. Inputs far from zero, such as
-    years, would otherwise be all but collinear with the intercept.
-    """
-
-    levels: Array  # [K, *event_shape]
-    gains: Array  # [K, *event_shape, P]
-    origin: Array  # [K, P]
-    spread: Array  # [K, P]: the inputs' rough scale, to size an optimiser's steps by
-
-    @abstractmethod
-    def __init__(self) -> None: ...
-
-    def _store(self, levels: Any, gains: Any) -> None:
-        origin = np.zeros((len(levels), gains.shape[-1]))
-        self._assign(
-            levels=parameters.leaf("intercepts", levels),
-            gains=parameters.leaf("coefficients", gains),
-            origin=parameters.leaf("origin", origin),
-            spread=parameters.leaf("spread", origin + 1),
-        )
-
-    @property
-    def intercepts(self) -> Array:
-        return self._moved_to(jnp.zeros_like(self.origin)).levels
-
-    @property
-    def coefficients(self) -> Array:
-        return self.gains
-
-    @property
-    def num_states(self) -> int:
-        return len(self.levels)
-
-    @property
-    def event_shape(self) -> tuple[int, ...]:
-        return self.levels.shape[1:]
-
-    @property
-    def num_inputs(self) -> int:
-        return self.origin.shape[-1]
-
-    @property
-    def sort_key(self) -> np.ndarray:
-        return np.asarray(self.levels)
-
-    @property
-    def _table(self) -> Array:
-        """`[K, D, 1 + P]`: each column's level, and then its gains."""
-        table = jnp.concatenate([self.levels[..., None], self.gains], -1)
-        return table.reshape(self.num_states, -1, table.shape[-1])
-
-    def _predicted(self, x: Driven) -> tuple[Array, Array, Array]:
-        """Responses `[D, ...]`, their means `[K, D, ...]`, and features `[K, 1 + P, ...]`."""
-        response = lanes.as_columns(x.response, self.event_shape)
-        inputs = jnp.where(
-            lanes.any_column(~jnp.isnan(response))[None], lanes.to_lanes(x.inputs), 0
-        )
-        inputs = jnp.where(jnp.isinf(inputs), jnp.nan, inputs)
-        origin, table = with_lanes(self.origin, inputs.ndim + 1), self._table
-        centred = [inputs[None, group] - origin[:, group] for group in lanes.groups(len(inputs))]
-        means = with_lanes(table[..., 0], origin.ndim) + lanes.apply(table[..., 1:], centred)
-        return response, means, jnp.concatenate([jnp.ones_like(centred[0][:, :1]), *centred], 1)
-
-    def _drawn_means(self, states: Array, inputs: Array) -> Array:
-        """`[..., D]`."""
-        table, centred = self._table[states], inputs - self.origin[states]
-        return table[..., 0] + (table[..., 1:] * centred[..., None, :]).sum(-1)
-
-    def _moved_to(self, origin: Array, free: "Regression | None" = None) -> Self:
-        """The same predictions, about another origin. A frozen intercept needs an origin of 0."""
-        if free is not None:
-            origin = jnp.where(free.levels.reshape(len(origin), -1).all(1)[:, None], origin, 0)
-        shift = (self._table[..., 1:] * (origin - self.origin)[:, None]).sum(-1)
-        return self._with(levels=self.levels + shift.reshape(self.levels.shape), origin=origin)
-
-    def _refitted(self, table: Array, gram: Array, free: "Regression") -> Self:
-        counts = gram[:, 0, :1]
-        shift = jnp.where(has_data(counts), gram[:, 0, 1:] / jnp.where(counts > 0, counts, 1), 0)
-        levels, gains = table[..., 0].reshape(self.levels.shape), table[..., 1:]
-        fitted = self._with(levels=levels, gains=gains.reshape(self.gains.shape))
-        return fitted._moved_to(self.origin + shift, free)
-
-    def centred(self, x: Driven, free: Self) -> Self:
-        mean, spread = (
-            jnp.broadcast_to(y, self.origin.shape) for y in (x.inputs.mean(0), x.inputs.std(0))
-        )
-        origin = jnp.where(self.origin == 0, mean, self.origin)
-        return self._moved_to(origin, free)._with(spread=jnp.where(spread > 0, spread, self.spread))
-
-    def _roles(self, unit: Callable[[], Array]) -> list[Role]:
-        """`unit` `[K, D]` is that of the predictions."""
-
-        def per_input() -> Array:
-            return (unit()[..., None] / self.spread[:, None]).reshape(self.gains.shape)
-
-        return [
-            Role("intercepts", unit=lambda: unit().reshape(self.levels.shape)),
-            Role("coefficients", unit=per_input),
-            Role("origin", "auxiliary"),
-            Role("spread", "auxiliary"),
-        ]
 
 
 def _read(intercepts: ArrayLike, coefficients: ArrayLike, most_axes: int) -> tuple[Any, Any]:
@@ -185,21 +77,17 @@ class LogisticRegression(Regression):
     def statistics(self, x: Driven, weights: Array) -> tuple[Array, Array]:
         # Jaakkola and Jordan's quadratic bound: unlike a Newton step, its maximum never overshoots.
         y, logits, features = self._predicted(x)
-        weights, size = (
-            jnp.where(jnp.isnan(y), 0, weights.T)[:, None],
-            jnp.maximum(abs(logits), 1e-4),
-        )
+        weights = jnp.where(jnp.isnan(y), 0, weights.T)[:, None]
+        size = jnp.maximum(abs(logits), 1e-4)
         errors = jnp.where(y[None] == 1, jax.nn.sigmoid(-logits), -jax.nn.sigmoid(logits))
         curvature = weights * jnp.tanh(size / 2) / (2 * size)
-        return lanes.outer_sum(curvature * features, features), lanes.outer_sum(
-            weights * errors, features
-        )
+        gram = lanes.outer_sum(curvature * features, features)
+        return gram, lanes.outer_sum(weights * errors, features)
 
     def maximised(self, statistics: tuple[Array, Array], free: Self) -> Self:
         gram, slope = statistics
-        return self._refitted(
-            self._table + least_squares.solve(gram, slope, free._table), gram, free
-        )
+        step = least_squares.solve(gram, slope, free._table)
+        return self._refitted(self._table + step, gram, free)
 
     def roles(self) -> list[Role]:
         return self._roles(lambda: jnp.ones_like(self.levels)[:, None])
@@ -251,10 +139,8 @@ class NormalRegression(Regression):
     def slopes(self, x: Driven, weights: Array) -> list[Array]:
         table, of_scale = self._noise.slopes(self.statistics(x, weights))
         of_origin = -(table[..., :1] * self._table[..., 1:]).sum(1)
-        levels, gains = (
-            table[..., 0].reshape(self.levels.shape),
-            table[..., 1:].reshape(self.gains.shape),
-        )
+        levels = table[..., 0].reshape(self.levels.shape)
+        gains = table[..., 1:].reshape(self.gains.shape)
         return [levels, gains, of_origin, jnp.zeros_like(self.spread), of_scale]
 
     def maximised(self, statistics: noise.Moments, free: Self) -> Self:
@@ -368,9 +254,8 @@ class Autoregression(NormalRegression):
         in_time = jnp.moveaxis(states, -1, 0)
         if not len(in_time):
             return self.levels[states]
-        _, draws = lax.scan(
-            step, self.origin[in_time[0]], (in_time, self._noise.draw(key, in_time))
-        )
+        shocks = self._noise.draw(key, in_time)
+        _, draws = lax.scan(step, self.origin[in_time[0]], (in_time, shocks))
         return jnp.moveaxis(draws, 0, -2).reshape(states.shape + self.event_shape)
 
     @classmethod
@@ -386,6 +271,5 @@ class Autoregression(NormalRegression):
         if operator.index(lags) < 1:
             raise ValueError(f"lags is {lags}, but must be at least 1.")
         levels, covariances = noise.alike(observed, num_states, covariance, tied)
-        return cls(
-            levels, np.zeros((*levels.shape, lags, *levels.shape[1:])), covariances, tied=tied
-        )
+        gains = np.zeros((*levels.shape, lags, *levels.shape[1:]))
+        return cls(levels, gains, covariances, tied=tied)
