@@ -338,7 +338,8 @@ def prepared(model: HMM) -> Prepared:
     if parts is None or dtype != checks.default_float():
         parts = ready(model)._for_core()
         immutable = all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(model))
-        if immutable and not is_traced(parts):
+        on_no_mesh = jax.sharding.get_abstract_mesh().empty  # or its parts would stay on that mesh
+        if immutable and on_no_mesh and not is_traced(parts):
             _PREPARED[model] = checks.default_float(), parts
     return parts
 
@@ -346,7 +347,9 @@ def prepared(model: HMM) -> Prepared:
 def ready(model: HMM) -> HMM:
     """The model in the precision that JAX is now set to."""
     if not isinstance(model, HMM):
-        raise TypeError(f"model is of type {type(model).__name__}, but must be an HMM.")
+        raise TypeError(
+            f"model is of type {type(model).__name__}, but must be an HMM, such as a fit's .model."
+        )
     if model.initial_logits.ndim != 1:
         raise ValueError("This is a stack of models; call their methods under jax.vmap.")
     return jax.tree.map(_in_current_precision, checks.within_precision(model))

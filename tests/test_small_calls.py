@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxhmm
 from jaxhmm import HMM, emissions, transitions
+from jaxhmm.core import decoders, rounding
 
 CHAIN = np.log([0.6, 0.4]), np.log([[0.7, 0.3], [0.4, 0.6]])
 EMISSION = np.random.default_rng(0).normal(size=(3, 32, 2)).astype(np.float32)
@@ -35,6 +36,23 @@ def test_padding_changes_no_draw():
         return jaxhmm.sample_paths(jax.random.key(1), *CHAIN, emission, num_samples=4)
 
     assert_array_equal(draw(EMISSION[:, :21]), jax.jit(draw)(EMISSION[:, :21]))
+
+
+def test_counts_of_varying_moves_are_trimmed():
+    moves = transitions.Varying(np.zeros((4, 2, 2)))
+    counts = jaxhmm.expected_counts(np.zeros(2), moves, np.zeros((5, 2)))
+    assert_allclose(counts.transition, np.full((4, 2, 2), 0.25), rtol=1e-6)
+
+
+def test_a_large_batch_of_short_sequences_is_not_padded(monkeypatch):
+    monkeypatch.setattr(rounding, "padded", None)
+    emission = np.zeros((30_000, 1, 2), np.float32)
+    assert_allclose(jaxhmm.log_likelihood(*CHAIN, emission, method="scan"), 0, atol=1e-6)
+
+
+@pytest.mark.parametrize("uniform", [0, 1 - 2**-23])
+def test_no_random_number_draws_a_move_that_is_all_but_impossible(uniform):
+    assert decoders._at_random(np.float32([-60, 0, -60]), None, np.float32(uniform))[0] == 1
 
 
 def test_a_failed_shortcut_falls_back_also_inside_jit():

@@ -36,7 +36,9 @@ def run(
         shape = operation.shape(shape, *paths)
     data, concrete = problem.data, not is_traced((problem, paths, key))
     on_host = concrete and isinstance(data, np.ndarray)
-    rounded = on_host and (not axes or data.size <= rounding.SMALL_ARRAY)
+    length = rounding.padded_length(shape.steps) if on_host else shape.steps
+    # Padding can multiply the work of a batch of short sequences.
+    rounded = on_host and (not axes or shape._replace(steps=length).small)
     if rounded:
         problem, paths = rounding.padded(problem, paths, shape.steps)
 
@@ -51,8 +53,8 @@ def run(
         result = apply(operation, method, problem.map_steps(placed), paths, key, report)
         if (failed := _failed(result)) is not False:
             explain(bool(failed))
-    if rounded and rounding.padded_length(shape.steps) > shape.steps:
-        return rounding.trimmed(result, axes, shape.steps)
+    if rounded and length > shape.steps:
+        return rounding.trimmed(result, axes, shape.steps, problem.varying)
     return result
 
 

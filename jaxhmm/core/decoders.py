@@ -87,7 +87,8 @@ def _at_random(scores: Array, memory: None, uniform: Array) -> tuple[Array, None
     weights = jnp.exp(scores - scores.max())
     # Rounding in the running sum must not open a gap for a move of probability zero.
     edges = jnp.where(weights > 0, weights.cumsum(), 0)
-    return lax.argmax(edges > uniform * edges.max(), 0, jnp.int32), memory
+    # A uniform number can be exactly 0, which would choose the first move however unlikely.
+    return lax.argmax(edges >= (1 - uniform) * edges.max(), 0, jnp.int32), memory
 
 
 @partial(jax.jit, static_argnums=0)

@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxhmm.core import calls, checks, rounding, sizes
 from jaxhmm.core.alignment import Aligned
-from jaxhmm.core.problem import Problem, is_traced
+from jaxhmm.core.problem import Problem, is_traced, placed
 from jaxhmm.core.schedules import Method
 from jaxhmm.core.structures import Dense, Structure, Varying
 
@@ -56,6 +56,8 @@ def call(
         ends[name] = checks.cast(name, _checked(name, weights), dtype)
     moves = jax.tree.map(lambda x: checks.cast(given, _checked(given, x), dtype), moves)
     varying = isinstance(log_transition, Varying)
+    if varying and is_traced(emission):  # or each sequence's copy would be a compiled constant
+        moves = placed(moves)
     problem = Problem(
         ends["log_initial"],
         _into_each_step(moves, lengths, steps) if varying else moves,

@@ -54,13 +54,16 @@ def padded(problem: Problem, paths: tuple, steps: int) -> tuple[Problem, tuple]:
 
 
 def _part(index: tuple, x: Any) -> Any:
-    return x[index] if isinstance(x, jax.core.Tracer) else jax.device_put(np.asarray(x)[index])
+    if isinstance(x, jax.core.Tracer):
+        return x[index]
+    return jax.device_put(np.asarray(x)[index], x.sharding if x.committed else None)
 
 
-def trimmed(result: Any, axes: int, steps: int) -> Any:
+def trimmed(result: Any, axes: int, steps: int, varying: bool) -> Any:
     """The first `steps` steps of a result with that many batch axes."""
 
     def trim(field: str, value: Any) -> Any:
+        field = "pairs" if varying and field == "transition" else field
         if (own := own_steps(field, steps)) is None:
             return value
         index = (slice(None),) * axes + own

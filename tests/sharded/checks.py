@@ -134,4 +134,7 @@ def test_without_jit(kind):
 def test_results_stay_on_the_inputs_device():
     model, (x, _) = model_problem("diagonal")
     device = jax.devices()[2]
+    with jax.set_mesh(jax.make_mesh((4,), ("data",))):
+        model.viterbi(x)  # it must leave nothing on the mesh
     assert model.viterbi(jax.device_put(x, device)).states.devices() == {device}
+    assert jax.device_put(model, device).viterbi(x).states.devices() == {device}
