@@ -58,6 +58,17 @@ def test_only_the_sequence_that_underflows_is_redone(attempts):
     assert [rows for _, rows in attempts] == [list(range(20)), [7]]
 
 
+def test_only_the_windows_beside_a_broken_seam_are_redone(attempts, monkeypatch):
+    initial, _, emission, *rest = chains.problem("dense", 0, 1, 9001, 4)
+    emission[:, 4000:4330] = 0  # with no evidence, the chain cannot forget within one margin
+    arguments = initial, np.float32(np.log(0.96 * np.eye(4) + 0.01)), 9 * emission, *rest
+    solved, solve = [], threads._solve_windows
+    monkeypatch.setattr(threads, "_solve_windows", lambda *x: solved.append(x[3].size) or solve(*x))
+    chains.check_main_operations(on_cpu, arguments, oracles.by_recursion)
+    assert len(attempts) == 3
+    assert min(solved) <= 4 < max(solved)
+
+
 def test_a_sticky_chain_gets_wider_margins(attempts):
     arguments = chains.problem("sticky", 0, 1, 45_000, 5)
     arguments[2][...] *= 9

@@ -51,7 +51,10 @@ def pad(sequences: Sequence[Any], shape: tuple[int, int]) -> Any:
             row[: len(array)] = array
         return batch
 
-    return jax.tree.map(pad_arrays, *sequences)
+    if sequences[0] is None:
+        return None
+    alone = isinstance(sequences[0], np.ndarray)  # walking thousands of trees takes a while
+    return pad_arrays(*sequences) if alone else jax.tree.map(pad_arrays, *sequences)
 
 
 def unpad(results: list[Any], groups: list[np.ndarray], lengths: np.ndarray) -> Any:

@@ -58,11 +58,18 @@ class Verdict(NamedTuple):
     """How each sequence `[B]` fared in the checks."""
 
     sound: Array  # whether nothing was lost to underflow
-    broken: Array  # the share of its seams at which the two windows disagree
+    seams: Array  # [B, windows - 1]: those that lie within it
+    broken: Array  # [B, windows - 1]: those at which the two windows disagree
 
     @property
     def holds(self) -> Array:
-        return self.sound & (self.broken == 0)
+        return self.sound & ~self.broken.any(1)
+
+    @property
+    def share_broken(self) -> float:
+        """Of the seams of the worst sound sequence, for a verdict in NumPy."""
+        shares = self.broken.sum(1) / np.maximum(self.seams.sum(1), 1)
+        return float(shares[self.sound].max(initial=0))
 
 
 def pinned(states: Array, like: Array, axis: int) -> Array:
@@ -208,4 +215,4 @@ def join(plan: Plan, answer: Answer, lengths: Any, steps: int) -> tuple[Outcome,
         # Two runs that have forgotten their starts still differ by accumulated rounding.
         close = abs(ours - theirs) < float(xp.finfo(dtype).eps) * (64 + 8 * abs(ours))
         broken = broken | (seams & ~(close | (ours == theirs)).all(2))
-    return outcome, Verdict(sound, broken.sum(1) / xp.maximum(seams.sum(1), 1))
+    return outcome, Verdict(sound, seams, broken)

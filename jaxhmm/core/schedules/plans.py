@@ -27,13 +27,14 @@ class Shape(NamedTuple):
     moves: int
     kind: type[Structure] | None  # None if the moves vary in time
     one_way: bool = False  # whether no path can return to a state, so that the chain never forgets
+    wide: bool = False  # whether it is in float64
 
     @classmethod
     def of(cls, problem: Problem) -> "Shape":
         kind = None if problem.varying else type(problem.transition)
         moves = max(problem.num_moves, problem.num_states)
         sizes = problem.num_sequences, problem.num_steps, problem.num_states, moves
-        return cls(*sizes, kind, problem.transition.one_way)
+        return cls(*sizes, kind, problem.transition.one_way, problem.log_initial.dtype == "float64")
 
     @property
     def dense(self) -> bool:
@@ -88,7 +89,10 @@ def _rings(
 
 def _cuts(task: Task, ring: Semiring, shape: Shape, chunk: int) -> list[Plan]:
     """Speculative cuts in time, for chains that are quick and slow to forget."""
-    shortest = max(SHORTEST_MARGIN, chunk // 16)
+    # Sums forget digit by digit, so twice the digits take twice as long. A small call can afford
+    # a margin more easily than a second attempt.
+    doublings = (shape.wide and not task.best_path) + shape.small
+    shortest = max(SHORTEST_MARGIN << doublings, chunk // 16)
     cuts = []
     for margin in shortest, 16 * shortest:
         windows = shape.steps // max(chunk, 3 * margin)
@@ -178,11 +182,20 @@ def _ways_to_cut(task: Task, ring: Semiring, shape: Shape, chunk: int, hints: Hi
     return [exact, whole] if likely_to_fail else [cuts[0], exact, whole]
 
 
+def for_repair(task: Task, failed: Plan, verdict: Verdict, states: int) -> Plan | None:
+    """The plan for the windows beside broken seams, if redoing those alone is likely to do."""
+    # Where some seams hold, a few times the margin is nearly always enough.
+    if task.pooled or not 0 < verdict.share_broken < 0.75:
+        return None
+    lanes = min(failed.lanes or 1, 40 if failed.ring.underflows and states > 8 else 16)
+    return replace(failed, run_in=4 * failed.run_in, run_out=4 * failed.run_out, lanes=lanes)
+
+
 def after_failure(task: Task, failed: Plan, verdict: Verdict, remaining: list[Plan]) -> list[Plan]:
     """The plans that are still worth trying."""
     if not verdict.sound.all():
         remaining = [plan for plan in remaining if not plan.ring.underflows]
-    if (broken := verdict.broken[verdict.sound].max(initial=0)) > 0:
+    if (broken := verdict.share_broken) > 0:
         # In max-plus the plan that cannot fail is quick enough to make long odds a poor bet.
         margin = math.inf if task.best_path and broken > 0.5 else failed.run_in
         remaining = [plan for plan in remaining if not plan.speculative or plan.run_in > margin]

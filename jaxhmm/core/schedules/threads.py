@@ -91,7 +91,9 @@ def _chained(task: Task, plan: Plan, problem: Problem) -> Outcome:
 
 def _by_transfer(task: Task, plan: Plan, problem: Problem) -> Outcome:
     rows = np.arange(problem.num_sequences)
-    crossing = _solve_windows(transfer.TRANSFER_MATRIX, plan, problem, rows)
+    crossing = _solve_windows(
+        transfer.TRANSFER_MATRIX, plan, problem, _windows_of(plan, problem, rows).ravel()
+    )
     program = _compiled(transfer.solve_coarse, task, plan, problem, crossing)
     log_weight, edges = program(problem, crossing)
     outcome = (
@@ -104,20 +106,30 @@ def _attempt(
     task: Task, plan: Plan, problem: Problem, rows: np.ndarray, edges: Edges | None = None
 ) -> tuple[Outcome, Verdict]:
     """Solve the sequences numbered `rows`, in NumPy arrays."""
-    answer = _solve_windows(task, plan, problem, rows, edges)
+    ids, lengths = _windows_of(plan, problem, rows), np.asarray(problem.lengths).ravel()[rows]
+    answer = _solve_windows(task, plan, problem, ids.ravel(), edges)
     with np.errstate(all="ignore"):  # seams hold -inf, and a failed attempt holds anything
-        return join(plan, answer, np.asarray(problem.lengths).ravel()[rows], problem.num_steps)
+        outcome, verdict = join(plan, answer, lengths, problem.num_steps)
+        if not (wider := plans.for_repair(task, plan, verdict, problem.num_states)):
+            return outcome, verdict
+        broken = np.pad(verdict.broken & verdict.sound[:, None], [(0, 0), (1, 1)])
+        beside = broken[:, :-1] | broken[:, 1:]
+        _store(answer, _solve_windows(task, wider, problem, ids[beside]), beside.ravel())
+        return join(plan, answer, lengths, problem.num_steps)
+
+
+def _windows_of(plan: Plan, problem: Problem, rows: np.ndarray) -> np.ndarray:
+    """`[rows, windows]`: their numbers."""
+    windows = plan.windows(problem.num_steps)
+    return (rows[:, None] * windows + np.arange(windows)).astype(np.int32)
 
 
 def _solve_windows(
-    task: Task, plan: Plan, problem: Problem, rows: np.ndarray, edges: Edges | None = None
+    task: Task, plan: Plan, problem: Problem, ids: np.ndarray, edges: Edges | None = None
 ) -> Answer:
-    windows, lanes = plan.windows(problem.num_steps), plan.lanes or 1
-    ids = (rows[:, None] * windows + np.arange(windows)).ravel().astype(np.int32)
-    lanes *= (
-        _tiles_in_a_call(task, -(-len(ids) // lanes)) if len(rows) == problem.num_sequences else 1
-    )
-    filler = np.full(-len(ids) % lanes, problem.num_sequences * windows, np.int32)
+    count, lanes = problem.num_sequences * plan.windows(problem.num_steps), plan.lanes or 1
+    lanes *= _tiles_in_a_call(task, -(-count // lanes)) if len(ids) == count else 1
+    filler = np.full(-len(ids) % lanes, count, np.int32)
     tiles = np.concatenate([ids, filler]).reshape(-1, lanes)
     program = _compiled(solve_tiles, task, plan, problem, tiles[0], edges)
     answer = jax.tree.map(
