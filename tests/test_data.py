@@ -9,8 +9,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import log
 
-from jaxhmm import HMM
-from jaxhmm.emissions import Categorical, Gaussian
+from jaxhmm import HMM, fit
+from jaxhmm.emissions import UNSEEN, Categorical, Gaussian
+from jaxhmm.fitting.survey import survey
 
 CHAIN = [0.6, 0.4], [[0.7, 0.3], [0.4, 0.6]]
 PROBS = np.array([[0.2, 0.3, 0.5], [0.6, 0.3, 0.1]])
@@ -78,6 +79,40 @@ def test_any_kind_of_inner_sequence():
 
 def test_a_string_is_one_token_when_symbols_are_words():
     assert_allclose(WORDS.log_likelihood("high"), reference([2]).log_likelihood, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("tokens", "missing", "fold_case", "is_kept"),
+    [
+        (["na", "da", "NA", "da"], "NA", None, True),
+        (["na", "da", "NA", "da"], "NA", False, True),
+        (["na", "da", "NA", "da"], "NA", True, False),
+        (["na", "da", b"NA", "da"], [b"NA"], None, True),
+        ("ndNd", "N", False, True),
+        ("ndNd", "N", None, False),
+    ],
+)
+def test_a_missing_marker_keeps_its_case_as_symbols_do(tokens, missing, fold_case, is_kept):
+    observed = survey([tokens], None, None)
+    emission = Categorical.for_data(observed, 1, missing=missing, fold_case=fold_case)
+    assert emission.symbols == (tokens[1], tokens[0])[: 1 + is_kept]
+    assert emission.is_missing(emission.encode(tokens)).tolist() == [not is_kept, 0, 1, 0]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        "aéaü".encode(),
+        ["aé".encode(), "aü".encode()],
+        [["é".encode("latin-1"), "ü".encode("latin-1")]],
+        np.array([b"\xe9", b"\xfc"]),
+    ],
+)
+def test_bytes_beyond_ascii_are_refused(data):
+    with pytest.raises(ValueError, match="not ASCII"):
+        fit(data, 2, Categorical)
+    with pytest.raises(ValueError, match="not ASCII"):
+        categorical(symbols=["a", "é", UNSEEN]).log_likelihood(data)
 
 
 def test_an_alphabet_too_large_for_a_byte():

@@ -1,5 +1,6 @@
 """MarkovChain against enumeration, dictionaries of counts, nltk.lm and the worked values."""
 
+import copy
 import itertools
 import math
 import pickle
@@ -339,6 +340,16 @@ def test_many_sequences_across_chunks():
     with jax.disable_jit():
         found = fitted().log_likelihood(texts)
     assert_allclose(found, np.tile(fitted().log_likelihood(PROBES), 700), rtol=1e-6)
+
+
+def test_equal_counts_give_one_tree_structure():
+    layout = jax.tree.structure(fitted())
+    again = MarkovChain.fit(TRAINING[:3], order=2).update(TRAINING[3:])
+    for same in copy.deepcopy(fitted()), pickle.loads(pickle.dumps(fitted())), again:
+        assert jax.tree.structure(same) == layout
+        assert hash(same.tally) == hash(fitted().tally)
+    for other in fitted().update("dab"), fitted(2, 0.3), fitted(1):
+        assert jax.tree.structure(other) != layout
 
 
 def test_pickles():

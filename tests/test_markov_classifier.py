@@ -9,6 +9,7 @@ import unicodedata
 from functools import cache, partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -58,6 +59,14 @@ def test_gradient_in_the_priors():
 
     slope = jax.jit(jax.grad(score))(sources(), np.array([0, 1, 1, 0]))
     assert_allclose(slope.prior_logits, np.array([-1, 1]) * 90 * 121 / 211**2, rtol=1e-5)
+
+
+def test_gradient_in_a_fitted_classifiers_priors():
+    def score(classifier):
+        return jnp.log(classifier.predict_proba("i")[0])
+
+    slope = jax.jit(jax.grad(score, allow_int=True))(languages())
+    assert_allclose(slope.prior_logits, np.eye(4)[0] - languages().predict_proba("i"), atol=1e-6)
 
 
 def test_one_hmm_a_class():
@@ -178,6 +187,25 @@ def test_given_tables_ignore_case_and_form():
     assert_array_equal(sources("aé").log_scores("AE\u0301éa"), sources("01").log_scores("0110"))
 
 
+@pytest.mark.parametrize("form", FORMS, ids=str)
+def test_given_and_fitted_models_score_the_same_tokens(form):
+    even = MarkovChain(None, [0.25] * 4, symbols="Aas ")
+    mixed = MarkovClassifier([even, MarkovChain.fit("as sa", order=0, smoothing=0)])
+    expected = np.log([[0.25**3 / 2, 0.4 * 0.2 * 0.4 / 2], [0.25 / 2, 0.4 / 2]])
+    assert_allclose(mixed.log_scores(FORMS[form](["  A \t s\n", "a "])), expected, rtol=1e-6)
+    assert_allclose(mixed.log_scores(FORMS[form](["a ", " s"])), expected[[1, 1]], rtol=1e-6)
+
+
+def test_a_mixed_classifier_reads_one_text_in_any_form():
+    loud = MarkovChain(None, [0.7, 0.1, 0.1, 0.1], symbols="Aas ")
+    mixed = MarkovClassifier([loud, MarkovChain.fit("as sa", order=0, smoothing=0)])
+    expected = np.log([0.7 * 0.1**3 / 2, 0.4**3 * 0.2 / 2])
+    for spelt in "A ss", "\ufeffA  ß ", b" A   ss", list("A ss"):
+        assert_allclose(mixed.log_scores(spelt), expected, rtol=1e-6)
+    for spelt in "AAA   ßß", b"AAA   ssss":
+        assert mixed.segment(spelt, switch=0.5) == [(0, 6, 0), (6, len(spelt), 1)]
+
+
 def test_spelling_can_be_kept():
     classifier = MarkovClassifier.fit(["AAA", "aaa"], ["loud", "quiet"], order=2, normalise=False)
     assert classifier.predict(["A", "a"]) == ["loud", "quiet"]
@@ -205,9 +233,7 @@ def test_words_and_numbers():
     words = MarkovClassifier.fit(TEXTS, LABELS, order=2, tokens="words")
     assert words.predict(["The", "DIE"]) == ["en", "de"]
     assert words.predict([["The", "never-seen", "bear"]]) == ["en"]
-    numbers = MarkovClassifier.fit(
-        np.array([[5, 6, 5, 6], [5, 5, 5, 0]]), [7, 3], lengths=[4, 3], order=2
-    )
+    numbers = MarkovClassifier.fit(np.array([[5, 6, 5, 6], [5, 5, 5, 0]]), [7, 3], [4, 3], order=2)
     assert numbers.predict([[6, 5, 6], [5, 5]]) == [7, 3]
     assert numbers.predict([5, 5]) == 3
 

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxhmm.core import checks
+from jaxhmm.data.sequences import as_text
 from jaxhmm.data.values import as_array, converted, is_missing
 
 
@@ -82,7 +83,7 @@ class Alphabet:
     def code(self, token: Any) -> int:
         if is_missing(token):
             return self.missing_code
-        token = token.decode("ascii", "replace") if isinstance(token, bytes) else token
+        token = as_text(token)
         if not isinstance(token, Hashable):
             return self.unknown_code
         exact = self._codes.get(token)
@@ -133,10 +134,10 @@ def drawable(numbers: np.ndarray) -> jax.Array:
 
 def markers(missing: Any, of_characters: bool) -> tuple[Hashable, ...]:
     """The labels that mark a missing observation, given as one or as several."""
-    missing = missing.decode("ascii") if isinstance(missing, bytes) else missing
+    missing = as_text(missing)
     one_token = isinstance(missing, str) and not of_characters
     labels = missing if isinstance(missing, Iterable) and not one_token else (missing,)
-    return tuple(label for label in labels if not is_missing(label))
+    return tuple(as_text(label) for label in labels if not is_missing(label))
 
 
 def find_symbols(tokens: str | np.ndarray, missing: Any, fold_case: bool | None) -> list[Hashable]:
@@ -150,9 +151,12 @@ def find_symbols(tokens: str | np.ndarray, missing: Any, fold_case: bool | None)
     found = np.unique(tokens).tolist() if numeric else dict.fromkeys(tokens)
     found = [_plain(token) for token in found if not is_missing(token)]
     of_characters = Alphabet(tuple(found)).of_characters
-    ignored = set(map(_fold, markers(missing, of_characters)))
+    ignored = set(markers(missing, of_characters))
+    if fold_case or (fold_case is None and of_characters):  # words keep their case by default
+        spellings = set(map(_fold, ignored))
+        ignored = {token for token in found if _fold(token) in spellings}
     found = sorted(
-        {token for token in found if _fold(token) not in ignored},
+        {token for token in found if token not in ignored},
         key=lambda token: (0, token) if isinstance(token, Real) else (1, str(token)),
     )
     folded = {_fold(token): token for token in reversed(found)}
@@ -167,8 +171,7 @@ def find_symbols(tokens: str | np.ndarray, missing: Any, fold_case: bool | None)
 
 
 def _plain(token: Any) -> Any:
-    token = token.item() if isinstance(token, np.generic) else token
-    token = token.decode("ascii", "replace") if isinstance(token, bytes) else token
+    token = as_text(token.item() if isinstance(token, np.generic) else token)
     return int(token) if isinstance(token, float) and token.is_integer() else token
 
 

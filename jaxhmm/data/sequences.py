@@ -1,5 +1,6 @@
 """Tell one sequence from several, and check their shapes."""
 
+import reprlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -10,6 +11,8 @@ from jaxhmm.core import checks
 from jaxhmm.core.problem import is_traced
 from jaxhmm.core.rounding import SMALL_ARRAY, fetched_if_small
 from jaxhmm.data.values import as_array, as_floats, is_missing
+
+LIST_WITH_LENGTHS = "lengths goes with a padded array; a list of sequences needs none."
 
 
 class Reader(Protocol):
@@ -61,7 +64,7 @@ def read(
         data = checks.numbers("data", data) if is_traced(data) else data
         return _with_inputs(_read_array("data", data, lengths, reader), "inputs", inputs, width)
     if lengths is not None:
-        raise ValueError("lengths goes with a padded array; a list of sequences needs none.")
+        raise ValueError(LIST_WITH_LENGTHS)
     if is_traced(data):
         raise TypeError("Under a JAX transformation, give one padded array and its `lengths`.")
     items = _read_alike(data, reader) or [
@@ -114,8 +117,17 @@ def is_text(value: Any) -> bool:
     return isinstance(value, str | bytes | bytearray)
 
 
-def as_text(text: str | bytes | bytearray) -> str:
-    return text if isinstance(text, str) else text.decode("ascii", "replace")
+def as_text(value: Any, name: str = "") -> Any:
+    """Bytes as a string, and anything else as it is."""
+    if not isinstance(value, bytes | bytearray):
+        return value
+    try:
+        return value.decode("ascii")
+    except UnicodeDecodeError as error:
+        raise ValueError(
+            f"{name or reprlib.repr(value)}[{error.start}] is the byte {value[error.start]:#x}, "
+            "which is not ASCII; decode the bytes to a string first."
+        ) from None
 
 
 def holds_sequences(data: Any, event_axes: int, reads_text: bool) -> bool:
@@ -178,7 +190,7 @@ def _read_array(name: str, data: Any, lengths: Any, reader: Reader) -> Sequences
             raise ValueError(f"{name} has no column {absent[0]!r}; it has {list(data.columns)}.")
         data = data[list(reader.column_names)]
     if is_text(data):
-        data = as_text(data)
+        data = as_text(data, name)
         data = data if reader.reads_text else as_array([data])
     elif isinstance(data, jax.Array):
         data = checks.numbers(name, data)

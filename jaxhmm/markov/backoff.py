@@ -19,8 +19,8 @@ from jax import Array
 
 from jaxhmm.core import checks
 from jaxhmm.core.schedules import host
-from jaxhmm.markov import lookup
-from jaxhmm.markov.counts import Counts
+from jaxhmm.core.structures.base import pick
+from jaxhmm.markov.counts import GramCounts
 from jaxhmm.markov.ngrams import Index
 from jaxhmm.markov.smoothing import Smoothing, estimate
 from jaxhmm.module import Module
@@ -28,7 +28,7 @@ from jaxhmm.module import Module
 
 @final
 class Backoff(Module):
-    """A `Table` of fitted chains."""
+    """A `ChainTable` of fitted chains."""
 
     index: Index
     log_grams: Array | np.ndarray
@@ -57,10 +57,10 @@ class Backoff(Module):
         return longest[1:], jnp.where(complete[1:], self.separator - 1, context[:-1])
 
     def read(self, rows: tuple[Array, Array]) -> Array:
-        return lookup.read(self.log_grams, rows[0]) + lookup.read(self.log_rests, rows[1])
+        return pick(self.log_grams, rows[0]) + pick(self.log_rests, rows[1])
 
 
-def build(chains: Sequence[Counts], smoothing: Smoothing, base: np.ndarray) -> Backoff:
+def build(chains: Sequence[GramCounts], smoothing: Smoothing, base: np.ndarray) -> Backoff:
     """`base` is the distribution over the symbols and the unseen token that all back off to."""
     index, dtype = Index.of(chains, separator=len(base)), checks.default_float()
     order = len(index.lookups)

@@ -168,7 +168,7 @@ class MarkovChain(Module):
             return super()._arguments()
         return {"order": self.order, "symbols": self.symbols, "smoothing": self.tally.smoothings[0]}
 
-    def _table(self) -> tables.Table:
+    def _table(self) -> tables.ChainTable:
         table = checks.within_precision(self.table)
         return table.listing() if isinstance(table, Explicit) else table
 

@@ -1,10 +1,9 @@
 """Bayes' rule over one model for each class."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, final
-from unicodedata import normalize
 
 import numpy as np
 from jax import Array
@@ -13,11 +12,12 @@ from jaxhmm import paths
 from jaxhmm.core import checks
 from jaxhmm.core.problem import is_traced
 from jaxhmm.data import parameters
-from jaxhmm.markov import rejection, segmenting
+from jaxhmm.data.sequences import as_text
+from jaxhmm.markov import rejection, segmenting, spelling
 from jaxhmm.markov import smoothing as smoothings
 from jaxhmm.markov.backoff import Backoff
 from jaxhmm.markov.chain import MarkovChain
-from jaxhmm.markov.corpus import Tokens, as_list
+from jaxhmm.markov.corpus import Reading, Tokens, as_list
 from jaxhmm.markov.scoring import Scorer
 from jaxhmm.markov.smoothing import KneserNey
 from jaxhmm.markov.tally import Tally, reading_for
@@ -37,6 +37,7 @@ class MarkovClassifier(Module):
         priors: a probability for each class, in order or as a mapping; by default equal.
         classes: their labels; by default 0, 1 and so on.
         normalise: whether to ignore differences of Unicode form, letter case and white space.
+            Unless some model is a fitted chain, white space is a symbol like any other.
 
     Methods take one text, or a list of them, or whatever else the models take.
 
@@ -74,7 +75,7 @@ class MarkovClassifier(Module):
         labels = range(len(models)) if classes is None else classes
         classes = parameters.distinct("classes", labels, len(models), "models")
         prior_logits = _prior_logits(priors, classes)
-        fitted = [i for i, model in enumerate(models) if getattr(model, "tally", None)]
+        fitted = [i for i, model in enumerate(models) if _is_fitted(model)]
         tally = _shared([models[i].tally for i in fitted], normalise) if fitted else None
         if tally and len(fitted) < len(models):
             for member, place in enumerate(fitted):
@@ -87,13 +88,13 @@ class MarkovClassifier(Module):
         cls,
         texts: Any,
         labels: Iterable[Hashable],
+        lengths: Any = None,
         *,
         order: int = 4,
         smoothing: KneserNey | float = smoothings.DEFAULT,
         tokens: Tokens = "characters",
         priors: Any = None,
         normalise: bool = True,
-        lengths: Any = None,
     ) -> "MarkovClassifier":
         """Fit a chain to each label's texts, as `MarkovChain.fit` does, over one shared alphabet.
 
@@ -165,6 +166,7 @@ class MarkovClassifier(Module):
         """
         if not all(isinstance(model, MarkovChain) for model in self.given):
             raise TypeError("segment needs each token's own score, so every model must be a chain.")
+        text = as_text(text)
         if self.tally:
             scorer = self._scorer(self.tally)._replace(as_texts=False)
             reading, prepared, scores = scorer.vocabulary.reading, text, scorer.tokens(text, None)
@@ -206,12 +208,10 @@ class MarkovClassifier(Module):
 
     def _for_given(self, texts: Any) -> Any:
         """Data that can be read once for each model. The models' alphabets fold its case."""
-        if isinstance(texts, str):
-            return normalize("NFC", texts) if self.normalise else texts
-        of_strings = getattr(getattr(texts, "dtype", None), "kind", None) in ("O", "U", "T")
-        if isinstance(texts, list | tuple | Iterator) or (of_strings and texts.ndim == 1):
-            return [self._for_given(x) if isinstance(x, str) else x for x in texts]
-        return texts
+        readings = [model.vocabulary.reading for model in self.given if _is_fitted(model)]
+        if Reading("characters", normalise=True) in readings:
+            return spelling.as_fitted_chains_count(texts)
+        return spelling.composed(texts) if self.normalise else spelling.listed(texts)
 
     def _scores_if_familiar(self, texts: Any, lengths: Any, tolerance: float) -> np.ndarray:
         """`log_scores`, with -inf for a text unlike every class."""
@@ -224,6 +224,10 @@ class MarkovClassifier(Module):
         scores = self._with_priors(log_likelihoods)
         best = scores.argmax(-1, keepdims=True)
         return np.where(np.take_along_axis(familiar, best, -1), scores, -np.inf)
+
+
+def _is_fitted(model: Any) -> bool:
+    return getattr(model, "tally", None) is not None
 
 
 def _normalised(log_weights: Any) -> Any:

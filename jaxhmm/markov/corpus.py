@@ -9,11 +9,11 @@ import numpy as np
 
 from jaxhmm.core import checks
 from jaxhmm.data import sequences
+from jaxhmm.data.sequences import as_text, is_text
 from jaxhmm.data.values import is_missing
 from jaxhmm.markov import text
 
 Tokens = Literal["characters", "words"]
-_TEXT = (str, bytes, bytearray)
 
 
 class Corpus(NamedTuple):
@@ -53,7 +53,7 @@ def read_array(data: Any, lengths: Any) -> sequences.Sequences:
     """An array `[..., T]` with its checked lengths. It may be traced."""
     array = sequences.read(data, lengths, _Verbatim())
     if isinstance(array, list):
-        raise ValueError("lengths goes with a padded array; a list of sequences needs none.")
+        raise ValueError(sequences.LIST_WITH_LENGTHS)
     return array
 
 
@@ -67,10 +67,8 @@ class Reading:
 
     def read(self, data: Any, lengths: Any = None, *, as_texts: bool = False) -> Corpus:
         """With `as_texts`, a list of strings is several sequences even if each is one token."""
-        if isinstance(data, Mapping | set | frozenset):
-            raise TypeError(f"data is a {type(data).__name__}; give a list, a string or an array.")
-        as_texts = as_texts and self.tokens is not None
-        if lengths is None and (isinstance(data, _TEXT) or is_missing(data)):
+        data, as_texts = sequences.gathered(data), as_texts and self.tokens is not None
+        if lengths is None and (is_text(data) or is_missing(data)):
             corpus = self._several([data])
             return corpus._replace(lengths=corpus.lengths[0], steps=len(corpus.tokens))
         if not isinstance(data, Iterable):
@@ -83,8 +81,8 @@ class Reading:
         if as_texts or self._holds_sequences(items):
             return self._several(items)
         if self.tokens == "words":  # each is one word, but may still have its line end
-            items = [item.strip() if isinstance(item, _TEXT) else item for item in items]
-        return Corpus(self._tokens(items), np.array(len(items)), len(items))
+            items = [item.strip() if is_text(item) else item for item in items]
+        return Corpus(self._folded(_decoded(items)), np.array(len(items)), len(items))
 
     def split(self, string: str) -> str | list[str]:
         string = text.fold(string) if self.normalise else string
@@ -93,19 +91,20 @@ class Reading:
         return string.split() if self.tokens == "words" else [string]
 
     def _holds_sequences(self, items: list) -> bool:
-        kinds = set(map(type, items))
-        if any(issubclass(kind, Iterable) and not issubclass(kind, _TEXT) for kind in kinds):
+        one_of_each_kind = dict(zip(map(type, items), items, strict=True)).values()
+        if any(isinstance(item, Iterable) and not is_text(item) for item in one_of_each_kind):
             return True
-        if self.tokens is None or not any(issubclass(kind, _TEXT) for kind in kinds):
+        if self.tokens is None or not any(map(is_text, one_of_each_kind)):
             return False
-        strings = (item for item in items if isinstance(item, _TEXT))
+        strings = filter(is_text, items)
         return any(len(s.split() if self.tokens == "words" else s) != 1 for s in strings)
 
     def _padded(self, data: Any, lengths: Any) -> Corpus:
         array = read_array(data, lengths)
         values = np.asarray(array.values)
         tokens = values[checks.within(array.lengths, values.shape[-1])]
-        tokens = self._tokens(tokens.tolist()) if tokens.dtype.kind not in "biuf" else tokens
+        if tokens.dtype.kind not in "biuf":
+            tokens = self._folded(_decoded(tokens.tolist()))
         return Corpus(tokens, array.lengths, values.shape[-1])
 
     def _several(self, items: list) -> Corpus:
@@ -125,8 +124,8 @@ class Reading:
 
     def _row(self, index: int, item: Any) -> Any:
         """One of several sequences, as a string, a list of tokens or an array of numbers."""
-        if isinstance(item, _TEXT):
-            return _decoded(item)
+        if is_text(item):
+            return str(as_text(item))
         if is_missing(item):
             return ""
         if isinstance(item, Mapping | set | frozenset) or not isinstance(item, Iterable):
@@ -135,15 +134,13 @@ class Reading:
             raise ValueError(f"data[{index}] is a table, but must be one sequence.")
         if _is_array_of(item, "biuf"):
             return np.asarray(item)
-        tokens = as_list(item)
+        tokens = _decoded(as_list(item))
         # Folding can merge or split characters, so a list of them is folded as one text.
         if self.tokens == "characters" and self.normalise and are_characters(tokens):
             return "".join(tokens)
-        return self._tokens(tokens)
+        return self._folded(tokens)
 
-    def _tokens(self, tokens: list) -> list:
-        if tokens and isinstance(tokens[0], bytes):
-            tokens = list(map(_decoded, tokens))
+    def _folded(self, tokens: list) -> list:
         return list(map(text.fold_letters, tokens)) if self.normalise else tokens
 
 
@@ -156,16 +153,12 @@ def are_characters(tokens: Iterable) -> bool:
     return all(isinstance(token, str) and len(token) == 1 for token in tokens)
 
 
+def _decoded(tokens: list) -> list:
+    any_bytes = any(issubclass(kind, bytes | bytearray) for kind in set(map(type, tokens)))
+    return list(map(as_text, tokens)) if any_bytes else tokens
+
+
 def _is_array_of(data: Any, kinds: str) -> bool:
     """pandas' own dtypes and masked arrays do not count, since they can hold missing values."""
     dtype = getattr(data, "dtype", None)
     return isinstance(dtype, np.dtype) and dtype.kind in kinds and not np.ma.is_masked(data)
-
-
-def _decoded(string: Any) -> Any:
-    """A plain `str` for a string of any type; anything else as it is."""
-    if not isinstance(string, bytes | bytearray):
-        return str(string) if isinstance(string, str) else string
-    if not string.isascii():
-        raise ValueError(f"The bytes {string[:20]!r} are not ASCII; decode them to a string first.")
-    return string.decode("ascii")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxhmm.markov.stream import Stream
+from jaxhmm.markov.packing import Packed
 
 
 class Endings(NamedTuple):
@@ -21,7 +21,7 @@ class Endings(NamedTuple):
     """Occurrences of a complete one; for any other, how many distinct tokens came before it."""
 
 
-class Counts(NamedTuple):
+class GramCounts(NamedTuple):
     """The distinct n-grams of one chain, sorted so that those that end alike are neighbours."""
 
     grams: np.ndarray
@@ -30,9 +30,9 @@ class Counts(NamedTuple):
     """`[N]` int64: how often each occurred."""
 
     @classmethod
-    def of(cls, stream: Stream, order: int) -> "Counts":
-        separator = stream.separator
-        codes = stream.codes.astype(np.min_scalar_type(separator))
+    def of(cls, packed: Packed, order: int) -> "GramCounts":
+        separator = packed.separator
+        codes = packed.codes.astype(np.min_scalar_type(separator))
         is_token = codes != separator
         grams = np.empty((order + 1, is_token.sum()), codes.dtype)
         for row in grams:
@@ -41,7 +41,7 @@ class Counts(NamedTuple):
         return _distinct(grams, np.ones(grams.shape[1], np.int64))
 
     @classmethod
-    def added(cls, parts: Sequence["Counts"]) -> "Counts":
+    def added(cls, parts: Sequence["GramCounts"]) -> "GramCounts":
         if len(parts) == 1:
             return parts[0]
         return _distinct(*(np.concatenate(field, -1) for field in zip(*parts, strict=True)))
@@ -50,7 +50,7 @@ class Counts(NamedTuple):
     def order(self) -> int:
         return len(self.grams) - 1
 
-    def recoded(self, new_codes: np.ndarray) -> "Counts":
+    def recoded(self, new_codes: np.ndarray) -> "GramCounts":
         """The same counts over another alphabet, in which symbols may merge."""
         narrow = new_codes.astype(np.min_scalar_type(new_codes.max()))
         return _distinct(narrow[self.grams], self.times)
@@ -85,7 +85,7 @@ class Counts(NamedTuple):
         return shared
 
 
-def _distinct(grams: np.ndarray, times: np.ndarray) -> Counts:
+def _distinct(grams: np.ndarray, times: np.ndarray) -> GramCounts:
     # One integer sorts much faster than several. Where another token would overflow it, it is
     # first replaced by its rank.
     base, keys = int(grams.max(initial=0)) + 1, np.zeros(len(times), np.int64)
@@ -95,4 +95,4 @@ def _distinct(grams: np.ndarray, times: np.ndarray) -> Counts:
         keys = keys * base + row
     ordering = np.argsort(keys)
     firsts = np.flatnonzero(np.diff(keys[ordering], prepend=-1))
-    return Counts(grams.take(ordering[firsts], 1), np.add.reduceat(times[ordering], firsts))
+    return GramCounts(grams.take(ordering[firsts], 1), np.add.reduceat(times[ordering], firsts))

@@ -5,10 +5,13 @@ seed that sends its pairs to slots of their own. Slots store their pairs, so an 
 never mistaken for another.
 """
 
+from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from jaxhmm.core.structures.base import pick
 
 LOAD = 0.8
 FEWEST_SLOTS = 256  # so that small chains share their shapes, and so their compiled code
@@ -26,17 +29,11 @@ class Lookup(NamedTuple):
     def find(self, first: Any, second: Any) -> Any:
         """The slot of each pair, or -1."""
         size, xp = len(self.seeds), self.seeds.__array_namespace__()
+        read: Any = partial(np.take, axis=0) if xp is np else pick
         seeds = read(self.seeds, _hash(first, second, np.zeros(1, np.uint16), size))
         slots = _hash(first, second, seeds, size)
         stored = read(self.pairs, slots)
         return xp.where((stored[:, 0] == first) & (stored[:, 1] == second), slots, -1)
-
-
-def read(table: Any, rows: Any) -> Any:
-    """`table[rows]`, for rows that are known to exist."""
-    if isinstance(table, np.ndarray):
-        return table.take(rows, 0)
-    return table.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def build(first: np.ndarray, second: np.ndarray) -> tuple[Lookup, np.ndarray]:

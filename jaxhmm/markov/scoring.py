@@ -18,8 +18,8 @@ from jaxhmm.core.problem import is_traced
 from jaxhmm.core.schedules import host
 from jaxhmm.core.summation import accurate_sum
 from jaxhmm.markov.corpus import Corpus, read_array
-from jaxhmm.markov.stream import BLOCK, Stream
-from jaxhmm.markov.tables import Table, block_scores, code_scores, padded_scores
+from jaxhmm.markov.packing import BLOCK, Packed
+from jaxhmm.markov.tables import ChainTable, block_scores, code_scores, padded_scores
 from jaxhmm.markov.vocabulary import Vocabulary
 
 CHUNKS = (1 << 9, 1 << 14)
@@ -30,7 +30,7 @@ class Scorer(NamedTuple):
     """The last axis of every result has an entry for each chain of each table in turn."""
 
     vocabulary: Vocabulary
-    tables: Sequence[Table]
+    tables: Sequence[ChainTable]
     as_texts: bool = False
 
     def sequences(self, data: Any, lengths: Any) -> Any:
@@ -45,13 +45,13 @@ class Scorer(NamedTuple):
         if _is_traced(data, lengths):
             return self._traced(data, lengths)
         corpus = self.read(data, lengths)
-        stream = self.vocabulary.stream(corpus)
-        scores = self._each_table(partial(_code_scores, stream))
+        packed = self.vocabulary.packed(corpus)
+        scores = self._each_table(partial(_code_scores, packed))
         if corpus.steps is None:
-            spans = zip(stream.starts.tolist(), stream.lengths.tolist(), strict=True)
+            spans = zip(packed.starts.tolist(), packed.lengths.tolist(), strict=True)
             return [scores[start : start + length] for start, length in spans]
-        places = stream.starts[:, None] + np.arange(corpus.steps)
-        places *= checks.within(stream.lengths, corpus.steps)  # a stream begins with a separator
+        places = packed.starts[:, None] + np.arange(corpus.steps)
+        places *= checks.within(packed.lengths, corpus.steps)  # a separator comes first
         return scores[places.reshape(*corpus.lengths.shape, corpus.steps)]
 
     def total(self, data: Any, lengths: Any) -> tuple[Any, Any]:
@@ -65,8 +65,8 @@ class Scorer(NamedTuple):
         return self.vocabulary.reading.read(data, lengths, as_texts=self.as_texts)
 
     def totals(self, corpus: Corpus) -> Any:
-        stream = self.vocabulary.stream(corpus)
-        totals = self._each_table(partial(_totals, stream))
+        packed = self.vocabulary.packed(corpus)
+        totals = self._each_table(partial(_totals, packed))
         return totals.reshape(*corpus.lengths.shape, totals.shape[-1])
 
     def _traced(self, data: Any, lengths: Any) -> Array:
@@ -78,7 +78,7 @@ class Scorer(NamedTuple):
         wrong = (wrong & active) | (array.lengths < 0)[..., None]
         return jnp.where(wrong[..., None], jnp.nan, scores)
 
-    def _each_table(self, score: Callable[[Table], Any]) -> Any:
+    def _each_table(self, score: Callable[[ChainTable], Any]) -> Any:
         parts = [score(table) for table in self.tables]
         if len(parts) == 1:
             return parts[0]
@@ -92,18 +92,18 @@ def _is_traced(data: Any, lengths: Any) -> bool:
     return isinstance(data, jax.core.Tracer) or is_traced(lengths)
 
 
-def _code_scores(stream: Stream, table: Table) -> Any:
-    """`[at least len(stream.codes), C]`."""
+def _code_scores(packed: Packed, table: ChainTable) -> Any:
+    """`[at least len(packed.codes), C]`."""
     if is_traced(table):
-        return _at_once(code_scores, table, stream.padded(table.order, BLOCK))
-    return np.concatenate(_in_chunks(code_scores, table, stream, lambda _, scores: scores))
+        return _at_once(code_scores, table, packed.padded(table.order, BLOCK))
+    return np.concatenate(_in_chunks(code_scores, table, packed, lambda _, scores: scores))
 
 
-def _totals(stream: Stream, table: Table) -> Any:
+def _totals(packed: Packed, table: ChainTable) -> Any:
     """`[N, C]`, added up in float64 unless they are traced."""
-    firsts = (stream.starts - 1) // BLOCK
+    firsts = (packed.starts - 1) // BLOCK
     if is_traced(table):
-        blocks = _at_once(block_scores, table, stream.padded(table.order, BLOCK))
+        blocks = _at_once(block_scores, table, packed.padded(table.order, BLOCK))
         return _accurate_segment_sums(blocks, np.diff(firsts, append=len(blocks)))[: len(firsts)]
 
     def add_up(chunk: int, blocks: np.ndarray) -> tuple[int, np.ndarray]:
@@ -113,7 +113,7 @@ def _totals(stream: Stream, table: Table) -> Any:
         edges = np.maximum(firsts[first:end] - start, 0)
         return first, np.add.reduceat(blocks.astype(np.float64), edges)
 
-    parts = _in_chunks(block_scores, table, stream, add_up)
+    parts = _in_chunks(block_scores, table, packed, add_up)
     totals = np.zeros((len(firsts), parts[0][1].shape[1]))
     for first, part in parts:
         totals[first : first + len(part)] += part
@@ -131,15 +131,15 @@ def _accurate_segment_sums(terms: Array, runs: np.ndarray, branches: int = 64) -
 
 
 @partial(jax.jit, static_argnums=0)
-def _at_once(kernel: Callable, table: Table, codes: Array) -> Array:
+def _at_once(kernel: Callable, table: ChainTable, codes: Array) -> Array:
     return kernel(table, codes)
 
 
-def _in_chunks(kernel: Callable, table: Table, stream: Stream, digest: Callable) -> list:
+def _in_chunks(kernel: Callable, table: ChainTable, packed: Packed, digest: Callable) -> list:
     """`digest(number, result)` for each chunk, called while the result is in its core's cache."""
     small, large = CHUNKS
-    size, order = small if len(stream.codes) <= small * MOST_SMALL_CHUNKS else large, table.order
-    codes = stream.padded(order, size)
+    size, order = small if len(packed.codes) <= small * MOST_SMALL_CHUNKS else large, table.order
+    codes = packed.padded(order, size)
     results: list = [None] * ((len(codes) - order) // size)
     leaves, layout = jax.tree.flatten(table)
     types = tuple((x.shape, x.dtype, getattr(x, "sharding", None)) for x in leaves)

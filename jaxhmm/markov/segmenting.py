@@ -3,6 +3,7 @@
 import numpy as np
 
 from jaxhmm.core.inference import viterbi
+from jaxhmm.core.rounding import LONGEST_PADDED, round_up
 
 SHORTEST_PADDED = 1 << 10
 
@@ -18,7 +19,8 @@ def best_classes(scores: np.ndarray, priors: np.ndarray, switch: float) -> np.nd
     moves = (1 - switch) * np.eye(len(priors)) + switch * priors
     with np.errstate(divide="ignore"):
         log_priors, log_moves = np.log(priors), np.log(moves)
-    # Lengths are rounded up to powers of two, so that few of them compile.
+    # Coarser than `viterbi` would round it, since texts vary more in length than they cost.
     steps = len(scores)
-    padded = np.pad(scores, [(0, max(1 << steps.bit_length(), SHORTEST_PADDED) - steps), (0, 0)])
+    size = round_up(max(steps, SHORTEST_PADDED), LONGEST_PADDED)
+    padded = np.pad(scores, [(0, size - steps), (0, 0)])
     return np.asarray(viterbi(log_priors, log_moves, padded, steps, method="scan").states)[:steps]

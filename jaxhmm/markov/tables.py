@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxhmm.core.summation import pairwise
-from jaxhmm.markov.stream import BLOCK
+from jaxhmm.markov.packing import BLOCK
 
 
-class Table(Protocol):
+class ChainTable(Protocol):
     """The conditional probabilities of C chains of one order, over one alphabet."""
 
     @property
@@ -27,12 +27,12 @@ class Table(Protocol):
         """The log-probabilities `[T, C]` at those places."""
 
 
-def code_scores(table: Table, codes: Array) -> Array:
+def code_scores(table: ChainTable, codes: Array) -> Array:
     """`[T, C]`: each code's log-probability, given those before it."""
     return table.read(table.find(codes))
 
 
-def block_scores(table: Table, codes: Array) -> Array:
+def block_scores(table: ChainTable, codes: Array) -> Array:
     """`[T / BLOCK, C]`: the sums of `code_scores` over each block."""
     rows = table.find(codes)
 
@@ -45,7 +45,7 @@ def block_scores(table: Table, codes: Array) -> Array:
 
 
 @jax.jit
-def padded_scores(table: Table, codes: Array) -> Array:
+def padded_scores(table: ChainTable, codes: Array) -> Array:
     """`[..., T, C]` for a batch `[..., T]` whose padding holds separators."""
     spaced = jnp.insert(codes, 0, table.separator, axis=-1)
     scores = code_scores(table, jnp.pad(spaced.ravel(), (table.order, 0)))
@@ -53,7 +53,7 @@ def padded_scores(table: Table, codes: Array) -> Array:
 
 
 @partial(jax.jit, static_argnums=2)
-def next_scores(table: Table, context: Array, outcomes: int) -> Array:
+def next_scores(table: ChainTable, context: Array, outcomes: int) -> Array:
     """The first chain's log-probabilities of the codes below `outcomes`, after `order` codes."""
     candidates = jnp.arange(outcomes, dtype=context.dtype)
     grams = jnp.column_stack([jnp.broadcast_to(context, (outcomes, table.order)), candidates])
@@ -61,7 +61,7 @@ def next_scores(table: Table, context: Array, outcomes: int) -> Array:
 
 
 @partial(jax.jit, static_argnums=3)
-def draw(table: Table, context: Array, key: Array, length: int) -> Array:
+def draw(table: ChainTable, context: Array, key: Array, length: int) -> Array:
     """`length` symbols' codes from the first chain, after `order` codes."""
 
     def step(context: Array, key: Array) -> tuple[Array, Array]:

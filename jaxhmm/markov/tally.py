@@ -1,5 +1,6 @@
 """All that fitting learns: a vocabulary, and integer counts for each chain that shares it."""
 
+import hashlib
 import operator
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -11,10 +12,10 @@ import numpy as np
 from jaxhmm.markov import backoff, text
 from jaxhmm.markov.backoff import Backoff
 from jaxhmm.markov.corpus import Corpus, Reading, Tokens, are_characters
-from jaxhmm.markov.counts import Counts
+from jaxhmm.markov.counts import GramCounts
 from jaxhmm.markov.ngrams import Index
+from jaxhmm.markov.packing import Packed
 from jaxhmm.markov.smoothing import Smoothing, held_out_entropy
-from jaxhmm.markov.stream import Stream
 from jaxhmm.markov.vocabulary import Vocabulary, in_order, symbols_of
 
 HIGHEST_ORDER = 32
@@ -32,13 +33,26 @@ def reading_for(tokens: Tokens, normalise: bool) -> Reading:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Tally:
-    """The tables are computed from this alone."""
+    """The tables are computed from this alone. It is part of a pytree's structure."""
 
     vocabulary: Vocabulary
-    counts: tuple[Counts, ...]
+    counts: tuple[GramCounts, ...]
     smoothings: tuple[Smoothing, ...]
     classes_with: np.ndarray
     """`[Q + 1]`: how many of the chains that were fitted together have seen each token."""
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Tally) and self._contents == other._contents)
+
+    def __hash__(self) -> int:
+        return hash((self.vocabulary, self.smoothings))
+
+    @cached_property
+    def _contents(self) -> tuple:
+        """With the arrays digested, since a compiled function compares them on every call."""
+        arrays = (self.classes_with, *chain(*self.counts))
+        digests = [(x.shape, hashlib.sha256(np.ascontiguousarray(x).data).digest()) for x in arrays]
+        return digests, self.smoothings, self.vocabulary
 
     @classmethod
     def of(
@@ -62,7 +76,7 @@ class Tally:
             raise ValueError("data holds no tokens, so there is nothing to fit.")
         parts = [(codes, lengths)] if owners is None else _by_owner(codes, lengths, owners)
         counts = [
-            Counts.of(Stream.of(own, sizes, vocabulary.separator), operator.index(order))
+            GramCounts.of(Packed.of(own, sizes, vocabulary.separator), operator.index(order))
             for own, sizes in parts
         ]
         return cls._together(vocabulary, counts, [smoothing] * len(counts))
@@ -97,7 +111,7 @@ class Tally:
         self.vocabulary.encode(corpus)  # it must be data that this chain could score
         more = Tally.of(corpus, reading, counts.order, smoothing)
         both = Tally.shared([self, more], reading)
-        return self._together(both.vocabulary, [Counts.added(both.counts)], [smoothing])
+        return self._together(both.vocabulary, [GramCounts.added(both.counts)], [smoothing])
 
     def member(self, index: int) -> "Tally":
         return replace(self, counts=(self.counts[index],), smoothings=(self.smoothings[index],))
@@ -117,7 +131,7 @@ class Tally:
     def entropies(self) -> np.ndarray:
         """`[C]`: the -log P that each chain can expect of a token in new data like its own."""
 
-        def entropy(counts: Counts, smoothing: Smoothing) -> float:
+        def entropy(counts: GramCounts, smoothing: Smoothing) -> float:
             levels = Index.of([counts], self.vocabulary.separator).levels(counts)
             return held_out_entropy(levels, smoothing, smoothing.base(self.classes_with))
 

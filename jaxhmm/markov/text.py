@@ -24,9 +24,20 @@ def fold_letters(token: Any) -> Any:
 
 def fold(text: str) -> str:
     """With its letters folded, and single spaces between its words only."""
+    return fold_letters(_single_spaced(text))
+
+
+def fold_keeping_case(text: str) -> str:
+    """As `fold`, but a letter that would fold to one other letter stays as it is."""
+    cased = normalize("NFC", _single_spaced(text)).replace("i" + _DOT_ABOVE, "i")
+    folds = {ord(letter): fold_letters(letter) for letter in set(cased)}
+    return cased.translate({point: to for point, to in folds.items() if len(to) != 1})
+
+
+def _single_spaced(text: str) -> str:
     if not text.isprintable() or "  " in text:  # rarely, and splitting is slow
         text = " ".join(text.replace(_BYTE_ORDER_MARK, "").split())
-    return fold_letters(text.strip())
+    return text.strip()
 
 
 def fold_all(texts: list[str]) -> tuple[str, np.ndarray]:

@@ -16,7 +16,7 @@ from jaxhmm.core.problem import is_traced
 from jaxhmm.data.alphabet import Alphabet, drawable
 from jaxhmm.data.values import is_missing
 from jaxhmm.markov.corpus import Corpus, Reading
-from jaxhmm.markov.stream import Stream
+from jaxhmm.markov.packing import Packed
 from jaxhmm.markov.text import code_points
 
 
@@ -63,8 +63,8 @@ class Vocabulary:
     def any_numbers(self) -> bool:
         return any(isinstance(symbol, Real) for symbol in self.symbols)
 
-    def stream(self, corpus: Corpus) -> Stream:
-        return Stream.of(self.encode(corpus), corpus.lengths.ravel(), self.separator)
+    def packed(self, corpus: Corpus) -> Packed:
+        return Packed.of(self.encode(corpus), corpus.lengths.ravel(), self.separator)
 
     def encode(self, corpus: Corpus) -> np.ndarray:
         """Numbers are indices, unless there are numbers among the symbols."""

@@ -1,4 +1,4 @@
-"""Many sequences as one flat stream of codes.
+"""Many sequences packed into one flat array of codes.
 
 Over Q symbols, codes 0 to Q-1 are the symbols, Q is any other token, and Q+1 is a separator. At
 least one separator comes before each sequence. It scores 0, and no context reaches back past it.
@@ -11,7 +11,7 @@ import numpy as np
 BLOCK = 8  # sequences end at multiples of this, so that a block's scores can be added up blindly
 
 
-class Stream(NamedTuple):
+class Packed(NamedTuple):
     """Sequence i is `codes[starts[i] : starts[i] + lengths[i]]`."""
 
     codes: np.ndarray
@@ -20,7 +20,7 @@ class Stream(NamedTuple):
     separator: int
 
     @classmethod
-    def of(cls, codes: np.ndarray, lengths: np.ndarray, separator: int) -> "Stream":
+    def of(cls, codes: np.ndarray, lengths: np.ndarray, separator: int) -> "Packed":
         """From the sequences' codes, end to end."""
         gaps = BLOCK - lengths % BLOCK
         is_token = np.repeat(np.tile([False, True], len(lengths)), np.c_[gaps, lengths].ravel())
