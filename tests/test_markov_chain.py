@@ -16,7 +16,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxhmm import KneserNey, MarkovChain
-from jaxhmm.markov import lookup, scoring
+from jaxhmm.markov import chunks, lookup
 
 TRAINING = ["abracadabra", "a", "", "cabbac", "barbarbar", "abracadabra", "dab"]
 PROBES = ["abracadabra", "", "b", "rrrr", "abzra", "zzab", "cabbacabbacabbac", "dabarbar"]
@@ -316,10 +316,10 @@ def test_samples_come_as_tokens():
 
 
 def test_new_lengths_do_not_compile():
-    scoring._compile.cache_clear()
+    chunks._compile.cache_clear()
     for length in range(0, 40_000, 397):
         fitted().log_likelihood(["ab" * length, "c"])
-    assert scoring._compile.cache_info().misses == len(scoring.CHUNKS)
+    assert chunks._compile.cache_info().misses == len(chunks.CHUNKS)
 
 
 def test_float64(x64):

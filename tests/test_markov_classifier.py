@@ -167,10 +167,13 @@ def test_every_character_folds_alike_in_every_spelling():
         assert {text.fold(form) for form in forms} == {text.fold(word)}, hex(point)
 
 
-def test_folding_a_batch_equals_folding_each():
+@pytest.mark.parametrize("piece", [1, 3, text.PIECE, 10**6])
+def test_folding_a_batch_equals_folding_each(monkeypatch, piece):
+    monkeypatch.setattr(text, "PIECE", piece)
     pieces = [*"aIßİ  \n\0\ufeff\u0301\u0307\u0345\u1100\u1161\u212b\ud800가ΐ中😀"]
     rng = np.random.default_rng(0)
     texts = ["".join(pieces[i] for i in rng.integers(len(pieces), size=n % 5)) for n in range(5000)]
+    texts += "".join(texts), "", "ab " * 500
     joined, lengths = text.fold_all(texts)
     assert joined == "".join(map(text.fold, texts))
     assert lengths.tolist() == [len(text.fold(x)) for x in texts]

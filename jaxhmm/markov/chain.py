@@ -16,6 +16,7 @@ from jaxhmm.data.alphabet import Alphabet
 from jaxhmm.markov import smoothing as smoothings
 from jaxhmm.markov import tables
 from jaxhmm.markov.backoff import Backoff
+from jaxhmm.markov.chunks import Chunked
 from jaxhmm.markov.corpus import Reading, Tokens
 from jaxhmm.markov.explicit import Explicit
 from jaxhmm.markov.scoring import Scorer
@@ -173,7 +174,7 @@ class MarkovChain(Module):
         return table.listing() if isinstance(table, Explicit) else table
 
     def _scorer(self) -> Scorer:
-        return Scorer(self.vocabulary, [self._table()])
+        return Scorer(self.vocabulary, [Chunked(self._table())])
 
     def _fitted(self, wanted: str) -> Tally:
         if self.tally is None:

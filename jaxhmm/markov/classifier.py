@@ -7,16 +7,17 @@ from typing import Any, final
 
 import numpy as np
 from jax import Array
+from jax.core import Tracer
 
 from jaxhmm import paths
 from jaxhmm.core import checks
-from jaxhmm.core.problem import is_traced
 from jaxhmm.data import parameters
 from jaxhmm.data.sequences import as_text
 from jaxhmm.markov import rejection, segmenting, spelling
 from jaxhmm.markov import smoothing as smoothings
 from jaxhmm.markov.backoff import Backoff
 from jaxhmm.markov.chain import MarkovChain
+from jaxhmm.markov.chunks import Chunked
 from jaxhmm.markov.corpus import Reading, Tokens, as_list
 from jaxhmm.markov.scoring import Scorer
 from jaxhmm.markov.smoothing import KneserNey
@@ -156,7 +157,7 @@ class MarkovClassifier(Module):
         else:
             scores = self.log_scores(texts, lengths)
         best = np.where(scores.max(-1) > -np.inf, scores.argmax(-1), -1)
-        return np.fromiter((*self.classes, None), object)[best[..., None]][..., 0].tolist()
+        return self._labels[best[..., None]][..., 0].tolist()
 
     def segment(self, text: Any, *, switch: float = 1e-6) -> list[Segment]:
         """Cut one mixed text into runs of one class, as `(start, end, class)`.
@@ -195,11 +196,24 @@ class MarkovClassifier(Module):
         self._assign(tally=tally, tables=tally.tables() if tally else (), given=given)
 
     def _scorer(self, tally: Tally) -> Scorer:
-        return Scorer(tally.vocabulary, checks.within_precision(self.tables), as_texts=True)
+        return Scorer(tally.vocabulary, self._chunked, as_texts=True)
+
+    @cached_property
+    def _chunked(self) -> list[Chunked]:
+        return list(map(Chunked, self.tables))
+
+    @cached_property
+    def _labels(self) -> np.ndarray:
+        """By index, with None for -1."""
+        return np.fromiter((*self.classes, None), object)
 
     def _log_priors(self) -> Any:
-        if is_traced(self.prior_logits):
+        if isinstance(self.prior_logits, Tracer):
             return parameters.log_softmax(self.prior_logits)
+        return self._concrete_log_priors
+
+    @cached_property
+    def _concrete_log_priors(self) -> np.ndarray:
         logits = np.asarray(self.prior_logits, np.float64)
         return logits - np.logaddexp.reduce(logits)
 

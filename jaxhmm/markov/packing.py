@@ -22,11 +22,14 @@ class Packed(NamedTuple):
     @classmethod
     def of(cls, codes: np.ndarray, lengths: np.ndarray, separator: int) -> "Packed":
         """From the sequences' codes, end to end."""
-        gaps = BLOCK - lengths % BLOCK
-        is_token = np.repeat(np.tile([False, True], len(lengths)), np.c_[gaps, lengths].ravel())
+        runs = np.empty(2 * len(lengths), int)  # of separators and of tokens, in turn
+        runs[::2], runs[1::2] = BLOCK - lengths % BLOCK, lengths
+        of_tokens = np.zeros(len(runs), bool)
+        of_tokens[1::2] = True
+        is_token = of_tokens.repeat(runs)
         spaced = np.full(len(is_token), separator, np.int32)
         spaced[is_token] = codes
-        return cls(spaced, (gaps + lengths).cumsum() - lengths, lengths, separator)
+        return cls(spaced, runs.cumsum()[::2], lengths, separator)
 
     def padded(self, before: int, multiple: int) -> np.ndarray:
         """With separators around it: `before` of them, and enough after to fill a `multiple`."""

@@ -7,6 +7,7 @@ from unicodedata import category, combining, normalize
 
 import numpy as np
 
+PIECE = 256  # characters
 _BYTE_ORDER_MARK, _DOT_ABOVE = "\ufeff", "\N{COMBINING DOT ABOVE}"
 _DOTLESS_I = "\N{LATIN SMALL LETTER DOTLESS I}"
 
@@ -44,20 +45,32 @@ def fold_all(texts: list[str]) -> tuple[str, np.ndarray]:
     """What `fold` makes of each text, end to end, and the lengths; several times as fast.
 
     Most characters fold to one character whatever is beside them, so a table folds those. Only a
-    text with any other, or with two spaces in a row, goes through `fold`.
+    piece of text with any other, or with two spaces in a row, goes through `fold`.
     """
+    if sum(map(len, texts[:PIECE])) + len(texts) < PIECE:  # too little to be worth NumPy's calls
+        texts = list(map(fold, texts))
+        return "".join(texts), np.fromiter(map(len, texts), int, len(texts))
     texts = list(map(str.strip, texts))
     lengths = np.fromiter(map(len, texts), int, len(texts))
-    folded = _simple_folds().take(code_points("".join(texts)), mode="clip")
+    given = "".join(texts)
+    folded = _simple_folds().take(code_points(given), mode="clip")
     is_awkward = folded == 0
     is_space = folded == ord(" ")
     is_awkward[1:] |= is_space[1:] & is_space[:-1]
     joined, ends = folded.tobytes().decode("utf-16-le"), lengths.cumsum()
+    # Folding never reaches between two simple characters that are not spaces.
+    cuts = np.arange(PIECE, len(given), PIECE)
+    cuts = cuts[np.minimum(folded[cuts - 1], folded[cuts]) > ord(" ")]
+    edges = np.sort(np.concatenate([[0], ends, cuts]))
+    pieces = np.unique(edges.searchsorted(np.flatnonzero(is_awkward), "right"))
+    starts, stops = edges[pieces - 1], edges[pieces]
     parts: list[str] = []
     done = 0
-    for row in np.unique(np.searchsorted(ends, np.flatnonzero(is_awkward), "right")).tolist():
-        parts += joined[done : ends[row] - lengths[row]], fold(texts[row])
-        lengths[row], done = len(parts[-1]), ends[row]
+    for start, stop in zip(starts.tolist(), stops.tolist(), strict=True):
+        parts += joined[done:start], fold(given[start:stop])
+        done = stop
+    growth = np.fromiter(map(len, parts[1::2]), int, len(pieces)) - (stops - starts)
+    np.add.at(lengths, ends.searchsorted(starts, "right"), growth)
     return "".join([*parts, joined[done:]]), lengths
 
 
