@@ -14,8 +14,8 @@ from jaxhmm.core.schedules import host
 from jaxhmm.markov.packing import BLOCK, Packed
 from jaxhmm.markov.tables import ChainTable
 
-CHUNKS = (1 << 9, 1 << 14)
-MOST_SMALL_CHUNKS = 8  # before one large chunk is quicker
+CHUNKS = (1 << 9, 1 << 13)
+MOST_SMALL_CHUNKS = 4  # before one large chunk is quicker
 
 
 class Chunked:
