@@ -1,23 +1,24 @@
 """Bayes' rule over one model for each class."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, final
-from unicodedata import normalize
 
 import numpy as np
 from jax import Array
+from jax.core import Tracer
 
 from jaxhmm import paths
 from jaxhmm.core import checks
-from jaxhmm.core.problem import is_traced
 from jaxhmm.data import parameters
-from jaxhmm.markov import rejection, segmenting
+from jaxhmm.data.sequences import as_text
+from jaxhmm.markov import rejection, segmenting, spelling
 from jaxhmm.markov import smoothing as smoothings
 from jaxhmm.markov.backoff import Backoff
 from jaxhmm.markov.chain import MarkovChain
-from jaxhmm.markov.corpus import Tokens, as_list
+from jaxhmm.markov.chunks import Chunked
+from jaxhmm.markov.corpus import Reading, Tokens, as_list
 from jaxhmm.markov.scoring import Scorer
 from jaxhmm.markov.smoothing import KneserNey
 from jaxhmm.markov.tally import Tally, reading_for
@@ -37,6 +38,7 @@ class MarkovClassifier(Module):
         priors: a probability for each class, in order or as a mapping; by default equal.
         classes: their labels; by default 0, 1 and so on.
         normalise: whether to ignore differences of Unicode form, letter case and white space.
+            Unless some model is a fitted chain, white space is a symbol like any other.
 
     Methods take one text, or a list of them, or whatever else the models take.
 
@@ -74,7 +76,7 @@ class MarkovClassifier(Module):
         labels = range(len(models)) if classes is None else classes
         classes = parameters.distinct("classes", labels, len(models), "models")
         prior_logits = _prior_logits(priors, classes)
-        fitted = [i for i, model in enumerate(models) if getattr(model, "tally", None)]
+        fitted = [i for i, model in enumerate(models) if _is_fitted(model)]
         tally = _shared([models[i].tally for i in fitted], normalise) if fitted else None
         if tally and len(fitted) < len(models):
             for member, place in enumerate(fitted):
@@ -87,13 +89,13 @@ class MarkovClassifier(Module):
         cls,
         texts: Any,
         labels: Iterable[Hashable],
+        lengths: Any = None,
         *,
         order: int = 4,
         smoothing: KneserNey | float = smoothings.DEFAULT,
         tokens: Tokens = "characters",
         priors: Any = None,
         normalise: bool = True,
-        lengths: Any = None,
     ) -> "MarkovClassifier":
         """Fit a chain to each label's texts, as `MarkovChain.fit` does, over one shared alphabet.
 
@@ -155,7 +157,7 @@ class MarkovClassifier(Module):
         else:
             scores = self.log_scores(texts, lengths)
         best = np.where(scores.max(-1) > -np.inf, scores.argmax(-1), -1)
-        return np.fromiter((*self.classes, None), object)[best[..., None]][..., 0].tolist()
+        return self._labels[best[..., None]][..., 0].tolist()
 
     def segment(self, text: Any, *, switch: float = 1e-6) -> list[Segment]:
         """Cut one mixed text into runs of one class, as `(start, end, class)`.
@@ -165,6 +167,7 @@ class MarkovClassifier(Module):
         """
         if not all(isinstance(model, MarkovChain) for model in self.given):
             raise TypeError("segment needs each token's own score, so every model must be a chain.")
+        text = as_text(text)
         if self.tally:
             scorer = self._scorer(self.tally)._replace(as_texts=False)
             reading, prepared, scores = scorer.vocabulary.reading, text, scorer.tokens(text, None)
@@ -193,11 +196,24 @@ class MarkovClassifier(Module):
         self._assign(tally=tally, tables=tally.tables() if tally else (), given=given)
 
     def _scorer(self, tally: Tally) -> Scorer:
-        return Scorer(tally.vocabulary, checks.within_precision(self.tables), as_texts=True)
+        return Scorer(tally.vocabulary, self._chunked, as_texts=True)
+
+    @cached_property
+    def _chunked(self) -> list[Chunked]:
+        return list(map(Chunked, self.tables))
+
+    @cached_property
+    def _labels(self) -> np.ndarray:
+        """By index, with None for -1."""
+        return np.fromiter((*self.classes, None), object)
 
     def _log_priors(self) -> Any:
-        if is_traced(self.prior_logits):
+        if isinstance(self.prior_logits, Tracer):
             return parameters.log_softmax(self.prior_logits)
+        return self._concrete_log_priors
+
+    @cached_property
+    def _concrete_log_priors(self) -> np.ndarray:
         logits = np.asarray(self.prior_logits, np.float64)
         return logits - np.logaddexp.reduce(logits)
 
@@ -206,12 +222,10 @@ class MarkovClassifier(Module):
 
     def _for_given(self, texts: Any) -> Any:
         """Data that can be read once for each model. The models' alphabets fold its case."""
-        if isinstance(texts, str):
-            return normalize("NFC", texts) if self.normalise else texts
-        of_strings = getattr(getattr(texts, "dtype", None), "kind", None) in ("O", "U", "T")
-        if isinstance(texts, list | tuple | Iterator) or (of_strings and texts.ndim == 1):
-            return [self._for_given(x) if isinstance(x, str) else x for x in texts]
-        return texts
+        readings = [model.vocabulary.reading for model in self.given if _is_fitted(model)]
+        if Reading("characters", normalise=True) in readings:
+            return spelling.as_fitted_chains_count(texts)
+        return spelling.composed(texts) if self.normalise else spelling.listed(texts)
 
     def _scores_if_familiar(self, texts: Any, lengths: Any, tolerance: float) -> np.ndarray:
         """`log_scores`, with -inf for a text unlike every class."""
@@ -224,6 +238,10 @@ class MarkovClassifier(Module):
         scores = self._with_priors(log_likelihoods)
         best = scores.argmax(-1, keepdims=True)
         return np.where(np.take_along_axis(familiar, best, -1), scores, -np.inf)
+
+
+def _is_fitted(model: Any) -> bool:
+    return getattr(model, "tally", None) is not None
 
 
 def _normalised(log_weights: Any) -> Any:
