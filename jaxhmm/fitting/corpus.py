@@ -15,8 +15,9 @@ from jaxhmm import labels as known_states
 from jaxhmm import runner
 from jaxhmm.core import checks
 from jaxhmm.core.problem import is_traced
+from jaxhmm.core.rounding import round_up
 from jaxhmm.core.schedules import host
-from jaxhmm.data import ragged, sequences
+from jaxhmm.data import ragged
 from jaxhmm.data.sequences import Sequences
 from jaxhmm.data.values import blocks
 from jaxhmm.fitting import scales
@@ -81,39 +82,20 @@ class Corpus:
     devices: Sequence[Any] = (None,)  # to share the batches among
 
     @classmethod
-    def read(
-        cls,
-        model: HMM,
-        data: Any,
-        lengths: Any = None,
-        inputs: Any = None,
-        labels: Any = None,
-        weights: Any = None,
-        *,
-        devices: Sequence[Any] = (None,),
-        complete: bool = False,
-    ) -> Self:
-        """`data` may have been read already. If `complete`, every step must have its label."""
-        view = model._view()
-        known_states.check_order(labels, view.is_expanded)
-        if not isinstance(data[0] if isinstance(data, list) and data else data, Sequences):
-            data = sequences.read(data, lengths, view, inputs)
-        corpus = cls.of(
-            view, data, known_states.read(labels, data, model.states, complete=complete), weights
-        )
-        scales.check_resolution(data if isinstance(data, list) else [data])
-        return replace(corpus, devices=devices)
-
-    @classmethod
     def of(
         cls,
-        view: View,
+        model: HMM,
         data: Sequences | list[Sequences],
-        labels: list,
+        labels: Any,
         weights: Any,
+        *,
+        complete: bool = False,
     ) -> Self:
-        items = data if isinstance(data, list) else [data]
-        items = [_on_host(view, item) for item in items]
+        """If `complete`, every step must have its label."""
+        view = model._view()
+        known_states.check_order(labels, view.is_expanded)
+        labels = known_states.read(labels, data, model.states, complete=complete)
+        items = [_on_host(view, item) for item in (data if isinstance(data, list) else [data])]
         runner.check_observations(view, items)
         shape = (len(items),) if isinstance(data, list) else data.lengths.shape
         weights = read_weights(weights, shape)
@@ -255,7 +237,7 @@ def _rows(steps: Steps, item: Sequences) -> list[Steps]:
 
 
 def _shape(lengths: np.ndarray) -> tuple[int, int]:
-    rows, steps = (1 << (int(x) - 1).bit_length() for x in (len(lengths), lengths.max()))
+    rows, steps = (round_up(int(x), COARSE_BATCH) for x in (len(lengths), lengths.max()))
     if rows * steps > COARSE_BATCH:
         return ragged.round_shape(lengths)
     return rows, max(steps, SMALLEST_BATCH // rows)

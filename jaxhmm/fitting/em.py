@@ -14,8 +14,7 @@ from jaxhmm.fitting.objective import Objective, Point, row, stacked
 from jaxhmm.fitting.prior import Prior
 from jaxhmm.fitting.result import Fit
 from jaxhmm.fitting.space import Frozen
-from jaxhmm.fitting.streams import FIELDS, source_of
-from jaxhmm.model import HMM, ready
+from jaxhmm.model import HMM
 
 Step = Callable[[HMM], tuple[Point, HMM]]
 
@@ -63,17 +62,9 @@ def fit_em(
     >>> result.converged, [round(rate) for rate in result.model.emission.rates.tolist()]
     (True, [2, 40])
     """
-    stopping, model = Stopping(max_steps, tol, progress, checkpoint).check(), ready(model)
-    given = dict(zip(FIELDS, (data, lengths, inputs, labels, weights), strict=True))
-    objective = Objective.of(
-        model,
-        source_of(model, given, jax.local_devices() if distributed else [None]),
-        frozen=frozen,
-        prior=prior,
-        stationary=stationary,
-        floor=floor,
-        distributed=distributed,
-    )
+    stopping = Stopping(max_steps, tol, progress, checkpoint).check()
+    given, options = (data, lengths, inputs, labels, weights), (frozen, prior, stationary, floor)
+    objective = Objective.read(model, given, *options, distributed=distributed)
     if objective.space.has_m_step:
         climb = follow(objective, partial(_iterates, objective), stopping)
     else:

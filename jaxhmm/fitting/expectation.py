@@ -64,19 +64,24 @@ def pooled(chain: Chain, view: View, batch: Batch, tally: Callable, method: Meth
 
 
 def expect(
-    chain: Chain, view: View, batches: Iterable[Batch], tally: Callable, method: Method
+    method: Method, chain: Chain, view: View, batches: Iterable[Batch], tally: Callable
 ) -> tuple[Any, Totals]:
-    """The weighted log-likelihood and the totals; if concrete, in NumPy and added in float64."""
+    """Terms that sum to the weighted log-likelihood, and the totals; if concrete, in float64.
+
+    Traced terms are left apart, so that the host can still add them in float64.
+    """
     started = ((batch.weights, pooled(chain, view, batch, tally, method)) for batch in batches)
-    total: Any = None
+    terms: list = []
+    totals: Any = None
     # Enough are started at once to keep every device busy.
     while some := list(islice(started, jax.local_device_count())):
         for weights, outcome in some:
             xp = parameters.namespace(outcome)
             outcome = jax.tree.map(np.float64, outcome) if xp is np else outcome
-            part = (weights * xp.where(weights > 0, outcome.log_weight, 0)).sum(), outcome.totals
-            total = part if total is None else jax.tree.map(operator.add, total, part)
-    return total
+            weighted = weights * xp.where(weights > 0, outcome.log_weight, 0)
+            totals = jax.tree.map(operator.add, totals, outcome.totals) if terms else outcome.totals
+            terms.append(weighted.sum(keepdims=True) if xp is np else weighted)
+    return xp.concatenate(terms), totals
 
 
 def explain(model: HMM, corpora: Iterable[Corpus]) -> NoReturn:

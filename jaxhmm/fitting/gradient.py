@@ -13,15 +13,14 @@ import numpy as np
 from jax import Array
 
 from jaxhmm.core import checks
-from jaxhmm.data import ragged
+from jaxhmm.core.rounding import padded_length, round_up
 from jaxhmm.fitting.corpus import Batch
 from jaxhmm.fitting.loop import Climb, Stopping, follow
 from jaxhmm.fitting.objective import Context, Objective, Point, traced_loss
 from jaxhmm.fitting.prior import Prior
 from jaxhmm.fitting.result import Fit
 from jaxhmm.fitting.space import Frozen, Params, project
-from jaxhmm.fitting.streams import FIELDS, source_of
-from jaxhmm.model import HMM, ready
+from jaxhmm.model import HMM
 
 if TYPE_CHECKING:  # elsewhere it is imported when needed, to keep `import jaxhmm` quick
     import optax
@@ -62,7 +61,7 @@ def fit_gradient(
             entry for each pass through the data.
         seed: for the order of the minibatches.
     """
-    stopping, model = Stopping(max_steps, tol, progress, checkpoint).check(), ready(model)
+    stopping = Stopping(max_steps, tol, progress, checkpoint).check()
     if optimizer is not None and not hasattr(optimizer, "update"):
         raise TypeError(
             f"optimizer is of type {type(optimizer).__name__}, but must be one such as "
@@ -72,16 +71,8 @@ def fit_gradient(
         raise ValueError(
             "batch_size must be at least 1, and needs an optimizer such as optax.adam(0.05)."
         )
-    given = dict(zip(FIELDS, (data, lengths, inputs, labels, weights), strict=True))
-    objective = Objective.of(
-        model,
-        source_of(model, given, jax.local_devices() if distributed else [None]),
-        frozen=frozen,
-        prior=prior,
-        stationary=stationary,
-        floor=floor,
-        distributed=distributed,
-    )
+    given, options = (data, lengths, inputs, labels, weights), (frozen, prior, stationary, floor)
+    objective = Objective.read(model, given, *options, distributed=distributed)
     result = partial(Fit.of, objective, labels=labels, weights=weights)
     if optimizer is None:
         return result(*climb(objective, objective.space.anchor, stopping))
@@ -214,11 +205,10 @@ def _epoch(objective: Objective, size: int, rng: np.random.Generator) -> Iterato
     for corpus in objective.source.corpora():
         order = rng.permutation(len(corpus.lengths))
         for rows in np.array_split(order, -(-len(order) // size)) if len(order) else ():
+            longest = int(corpus.lengths[rows].max())
             # A power of two, so that few shapes are compiled.
-            steps = min(
-                1 << (int(corpus.lengths[rows].max()) - 1).bit_length(), corpus.lengths.max()
-            )
-            batch = corpus.batch(rows, (size, ragged.padded_length(int(steps))))
+            steps = min(round_up(longest, longest), int(corpus.lengths.max()))
+            batch = corpus.batch(rows, (size, padded_length(steps)))
             yield batch._replace(
                 weights=batch.weights * (int(objective.summary.sequences) / len(rows))
             )

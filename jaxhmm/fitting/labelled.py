@@ -15,6 +15,7 @@ from jaxhmm.emissions.base import Frequencies, Role, template
 from jaxhmm.fitting.corpus import Corpus
 from jaxhmm.fitting.objective import Objective
 from jaxhmm.fitting.prior import Prior
+from jaxhmm.fitting.scales import check_resolution
 from jaxhmm.fitting.space import Frozen, map_roles, project, rows_of, unit_of, with_rows
 from jaxhmm.fitting.starts import Assignment, count_moves, improved
 from jaxhmm.fitting.survey import survey
@@ -71,15 +72,11 @@ def fit_labelled(
         states=states or None,
         final=even[:, size] if final else None,
     )
-    objective = Objective.of(
-        ready(pattern),
-        Corpus.read(pattern, read, labels=labels, weights=weights, complete=True),
-        frozen=frozen,
-        prior=Prior(emission=1 + smoothing),
-        stationary=False,
-        floor=floor,
-    )
-    corpus, anchor = objective.corpus, objective.space.anchor
+    corpus = Corpus.of(pattern, read, labels, weights, complete=True)
+    check_resolution(read)
+    prior = Prior(emission=1 + smoothing)
+    objective = Objective.of(ready(pattern), corpus, frozen, prior, False, floor)
+    anchor = objective.space.anchor
     starts, moves = count_moves(corpus, corpus.joined.labels, anchor)
     initial = _logits(starts + smoothing, anchor.initial_logits)
     model = with_rows(anchor, _logits(moves + smoothing, rows_of(anchor)))
@@ -88,6 +85,7 @@ def fit_labelled(
 
 
 def _logits(counts: np.ndarray, otherwise: Any) -> np.ndarray:
+    """Unlike `parameters.log_shares` it works in float64, so that no small share becomes 0."""
     totals = counts.sum(-1, keepdims=True)
     logits = parameters.log(counts / np.where(totals > 0, totals, 1))
     return np.where(totals > 0, logits, otherwise).astype(otherwise.dtype)

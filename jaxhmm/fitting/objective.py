@@ -10,26 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxhmm.core.schedules import Method
 from jaxhmm.core.schedules.pooling import Totals
 from jaxhmm.emissions.base import is_float
 from jaxhmm.emissions.covariance import expecting_gaps
 from jaxhmm.fitting import processes
 from jaxhmm.fitting.corpus import Batch, Corpus, Summary
-from jaxhmm.fitting.expectation import (
-    expect,
-    explain,
-    in_own_terms,
-    nothing,
-    pooled,
-    slopes,
-    sufficient,
-)
+from jaxhmm.fitting.expectation import expect, explain, in_own_terms, nothing, slopes, sufficient
 from jaxhmm.fitting.maximisation import maximise
 from jaxhmm.fitting.prior import Prior, Pseudocounts
 from jaxhmm.fitting.space import Frozen, Params, Space, uniform_floor
-from jaxhmm.fitting.streams import Streamed
-from jaxhmm.model import HMM
+from jaxhmm.fitting.streams import FIELDS, Streamed, source_of
+from jaxhmm.model import HMM, ready
 from jaxhmm.transitions.dynamics import Dynamics
 
 # Up to these sizes the plain scan, over all restarts at once, repays its quick compile.
@@ -87,11 +78,11 @@ class Objective:
         cls,
         model: HMM,
         source: Corpus | Streamed,
-        *,
         frozen: Frozen,
         prior: Prior | None,
         stationary: bool,
         floor: float | None,
+        *,
         distributed: bool = False,
     ) -> Self:
         summary, sample = source.summary, source.sample
@@ -107,6 +98,13 @@ class Objective:
         space = Space.of(model, frozen, stationary, sample, least)
         space, pseudocounts = jax.device_put((space, Pseudocounts.of(prior, model)))
         return cls(source, summary, space, pseudocounts, distributed)
+
+    @classmethod
+    def read(cls, model: HMM, given: tuple, *options: Any, distributed: bool) -> Self:
+        """From a user's model and each of `FIELDS`; the options are those of `of`."""
+        model, devices = ready(model), jax.local_devices() if distributed else [None]
+        source = source_of(model, dict(zip(FIELDS, given, strict=True)), devices)
+        return cls.of(model, source, *options, distributed=distributed)
 
     @property
     def corpus(self) -> Corpus:
@@ -159,25 +157,14 @@ class Objective:
         return jax.device_put(float(self.summary.observations))
 
     def _expect(self, *arguments: Any) -> tuple[Any, Totals]:
-        log_likelihood, totals = expect(*arguments, method="auto")  # type: ignore[misc]
-        if self.distributed:
-            log_likelihood, totals = processes.summed(log_likelihood, totals)
+        terms, totals = expect("auto", *arguments)
+        if not self.distributed:
+            return terms, totals
+        log_likelihood, totals = processes.summed(terms.sum(), totals)
         return log_likelihood[None], totals
 
 
-def _expect_in_program(
-    method: Method, chain: Any, view: Any, batches: list[Batch], tally: Callable
-) -> tuple[Any, Totals]:
-    """The weighted log-likelihood comes as its terms, for the host to add up in float64."""
-    outcomes = [pooled(chain, view, batch, tally, method) for batch in batches]
-    each = zip(batches, outcomes, strict=True)
-    terms = jnp.concatenate(
-        [jnp.where(b.weights > 0, b.weights * x.log_weight, 0) for b, x in each]
-    )
-    return terms, jax.tree.map(lambda *parts: sum(parts), *(x.totals for x in outcomes))
-
-
-_by_scan = partial(_expect_in_program, "scan")
+_by_scan = partial(expect, "scan")
 
 
 def _in_float64(point: Point) -> Point:
@@ -266,5 +253,5 @@ def traced_loss(context: Context, params: Params) -> Array:
             "memory. Leave `optimizer` out, for an L-BFGS that does not."
         )
     fixed = jax.lax.stop_gradient(params)
-    _, loss, slope = _gradient(partial(_expect_in_program, "auto"), context, fixed)
+    _, loss, slope = _gradient(partial(expect, "auto"), context, fixed)
     return loss + sum((slope[name] * (params[name] - fixed[name])).sum() for name in params)

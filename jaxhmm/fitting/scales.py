@@ -58,9 +58,9 @@ def floor(histograms: np.ndarray, coarse: bool) -> np.ndarray:
     return np.maximum(least, coarse * 0.5 * size_at(differences, 0)).astype(checks.default_float())
 
 
-def check_resolution(items: list[Sequences]) -> None:
+def check_resolution(data: Sequences | list[Sequences]) -> None:
     """Refuse data whose spread was lost in rounding it to JAX's precision."""
-    item = max(items, key=lambda item: item.steps)
+    item = max(data if isinstance(data, list) else [data], key=lambda item: item.steps)
     if not item.lengths.size:
         return
     row: Any = np.unravel_index(np.argmax(item.lengths), item.lengths.shape)

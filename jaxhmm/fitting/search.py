@@ -20,6 +20,7 @@ from jaxhmm.fitting.loop import Climb, Stopping, follow, progress_bar
 from jaxhmm.fitting.objective import Objective, Point, row, stacked
 from jaxhmm.fitting.prior import Prior
 from jaxhmm.fitting.result import Comparison, Fit
+from jaxhmm.fitting.scales import check_resolution
 from jaxhmm.fitting.space import Frozen, Space, map_roles
 from jaxhmm.fitting.starts import Assignment, guessed_model
 from jaxhmm.fitting.streams import Stream
@@ -86,14 +87,9 @@ def fit(
     read = sequences.read(data, lengths, model._view(), inputs)
     if labels is not None and states is None:
         model = model._with(states=tuple(known_states.names_for(labels, read, num_states)))
-    objective = Objective.of(
-        model,
-        Corpus.read(model, read, labels=labels, weights=weights),
-        frozen=frozen,
-        prior=prior,
-        stationary=stationary,
-        floor=floor,
-    )
+    corpus = Corpus.of(model, read, labels, weights)
+    check_resolution(read)
+    objective = Objective.of(model, corpus, frozen, prior, stationary, floor)
     usual = 32 if objective.space.has_m_step else 8
     restarts = usual if restarts is None else checks.positive_count("restarts", restarts)
     start, interrupted = _search(objective, restarts, given, np.random.default_rng(seed), progress)

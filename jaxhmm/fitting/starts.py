@@ -1,7 +1,7 @@
 """Models from known or guessed states."""
 
 from collections.abc import Iterator
-from functools import partial
+from functools import partial, reduce
 from itertools import islice
 from typing import Any
 
@@ -11,6 +11,8 @@ import numpy as np
 from jax import Array
 
 from jaxhmm.core import checks
+from jaxhmm.core.rounding import round_up
+from jaxhmm.core.schedules import host
 from jaxhmm.data import parameters
 from jaxhmm.emissions import Emission
 from jaxhmm.emissions.base import Role
@@ -41,7 +43,7 @@ class Assignment:
 
     def __init__(self, objective: Objective) -> None:
         self.objective, corpus = objective, objective.corpus
-        self.size = min(max(1 << (len(corpus.seen) - 1).bit_length(), SMALLEST_BATCH), BLOCK)
+        self.size = round_up(min(max(len(corpus.seen), SMALLEST_BATCH), BLOCK), BLOCK)
         self.steps = [jax.device_put(x) for x in self._blocks(corpus.emitted)]
         weights = np.repeat(corpus.weights, corpus.lengths).astype(checks.default_float())
         self.weights = list(self._blocks(weights))
@@ -65,11 +67,9 @@ class Assignment:
 
     def summed(self, function: Any, states: np.ndarray, leak: float) -> Any:
         """The sum over blocks, in float64, of a function of steps and `_memberships`' arguments."""
-        total, states = None, self._with_history(states)
-        for steps, *rest in zip(self.steps, self._blocks(states), self.weights, strict=True):
-            part = jax.tree.map(np.float64, function(steps, (*rest, leak)))
-            total = part if total is None else jax.tree.map(np.add, total, part)
-        return total
+        each = zip(self.steps, self._blocks(self._with_history(states)), self.weights, strict=True)
+        parts = ([function(steps, (*rest, leak))] for steps, *rest in each)
+        return reduce(host.plus, (jax.tree.map(np.float64, part) for part in parts))[0]
 
     def statistics(self, emission: Emission, states: np.ndarray, leak: float) -> Any:
         return self.summed(partial(_statistics, emission), states, leak)

@@ -18,7 +18,7 @@ from jaxhmm.fitting.maximisation import maximise
 from jaxhmm.fitting.prior import Prior, Pseudocounts
 from jaxhmm.fitting.space import Frozen, Space, project, uniform_floor
 from jaxhmm.model import HMM, ready
-from jaxhmm.view import Steps, View
+from jaxhmm.view import Steps
 
 
 def e_step(
@@ -39,15 +39,14 @@ def e_step(
     check_method(method)
     model = ready(model)
     chain, view, _ = model._for_core()
-    known_states.check_order(labels, view.is_expanded)
-    read = sequences.read(data, lengths, view, inputs)
-    labels, corpus = known_states.read(labels, read, model.states), None
+    read, corpus = sequences.read(data, lengths, view, inputs), None
     if is_traced((read, labels, weights)):
-        batches = [_traced_batch(view, read, labels[0], weights)]
+        batches = [_traced_batch(model, read, labels, weights)]
     else:
-        corpus = Corpus.of(view, read, labels, weights)
+        corpus = Corpus.of(model, read, labels, weights)
         batches = corpus.batches
-    log_likelihood, totals = expect(chain, view, batches, sufficient, method)
+    terms, totals = expect(method, chain, view, batches, sufficient)
+    log_likelihood = terms.sum()
     if corpus and not is_traced(log_likelihood) and not np.isfinite(log_likelihood):
         explain(model, [corpus])
     return in_own_terms(model, log_likelihood, totals)
@@ -73,9 +72,12 @@ def m_step(
     return project(space, maximise(space, Pseudocounts.of(prior, model), space.anchor, statistics))
 
 
-def _traced_batch(view: View, read: Any, labels: Any, weights: Any) -> Batch:
+def _traced_batch(model: HMM, read: Any, labels: Any, weights: Any) -> Batch:
     if isinstance(read, list):
         raise TypeError("Under a JAX transformation, give one padded array and its `lengths`.")
+    view = model._view()
+    known_states.check_order(labels, view.is_expanded)
+    (labels,) = known_states.read(labels, read, model.states)
     steps = Steps(runner.observed(view, read.values, read.inputs), known_states.batched(labels))
     axes, count = read.lengths.ndim, read.lengths.size
     weights = jnp.asarray(read_weights(weights, read.lengths.shape), checks.default_float())

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from jaxhmm.core.schedules import host
+from jaxhmm.data import sequences
 from jaxhmm.fitting.corpus import Batch, Corpus, Summary
+from jaxhmm.fitting.scales import check_resolution
 from jaxhmm.model import HMM
 
 MAPPED_BYTES = 1 << 24  # of a memory-mapped batch, read at a time
@@ -49,7 +51,16 @@ def source_of(model: HMM, given: dict[str, Any], devices: list) -> "Corpus | Str
             if values is not None and len(getattr(values, "states", values)) != len(data):
                 raise ValueError(f"{name} must have an entry for each of data's {len(data)} rows.")
         return Streamed(model, Stream(partial(_row_blocks, given)), devices)
-    return Corpus.read(model, devices=devices, **given)
+    return _corpus(model, given, devices)
+
+
+def _corpus(model: HMM, given: Mapping[str, Any], devices: list, *, again: bool = False) -> Corpus:
+    data, lengths, inputs, labels, weights = map(given.get, FIELDS)
+    read = sequences.read(data, lengths, model._view(), inputs)
+    corpus = replace(Corpus.of(model, read, labels, weights), devices=devices)
+    if not again:
+        check_resolution(read)
+    return corpus
 
 
 def _row_blocks(given: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -73,20 +84,20 @@ class Streamed:
 
     padded_steps = np.inf
 
-    def _read(self) -> Iterator[Corpus]:
+    def _read(self, *, again: bool) -> Iterator[Corpus]:
         for number, part in enumerate(self.stream):
-            given = dict(part) if isinstance(part, Mapping) else {"data": part}
+            given = part if isinstance(part, Mapping) else {"data": part}
             if "data" not in given or not set(given) <= set(FIELDS):
                 raise ValueError(f"Part {number} has the keys {list(given)}; they may be {FIELDS}.")
             try:
-                corpus = Corpus.read(self.model, devices=self.devices, **given)
+                corpus = _corpus(self.model, given, self.devices, again=again)
             except ValueError as error:
                 raise ValueError(f"In part {number} of the data: {error}") from None
             yield replace(corpus, name=partial(_within_part, number, corpus.name))
 
     def corpora(self) -> Iterator[Corpus]:
         steps = 0
-        for corpus in self._read():
+        for corpus in self._read(again=True):
             steps += corpus.lengths.sum()
             yield corpus
         if steps != self.summary.steps:
@@ -100,19 +111,19 @@ class Streamed:
         return (batch for corpus in self.corpora() for batch in corpus.batches)
 
     @cached_property
-    def summary(self) -> Summary:
-        summary = reduce(host.plus, (corpus.summary for corpus in self._read()), ())
+    def _first_pass(self) -> tuple[Summary, Any]:
+        """The summary, and a sample from the first part that has any observations."""
+        summary: Any = ()
+        for corpus in self._read(again=False):
+            if not (summary and summary.observations):
+                sample = corpus.sample
+            summary = host.plus(summary, corpus.summary)
         if not summary:
             raise ValueError("The stream gave no parts.")
-        return summary
+        return summary, sample
 
-    @cached_property
-    def sample(self) -> Any:
-        """From the first part that has any observations."""
-        for corpus in self.corpora():
-            if corpus.summary.observations:
-                break
-        return corpus.sample
+    summary = property(lambda self: self._first_pass[0])
+    sample = property(lambda self: self._first_pass[1])
 
 
 def _within_part(number: int, name: Callable[[int], str], row: int) -> str:
