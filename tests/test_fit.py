@@ -11,8 +11,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxhmm
-from jaxhmm import HMM, Prior
-from jaxhmm.emissions import Categorical, Gaussian, Independent, Poisson
+from jaxhmm import HMM, Prior, transitions
+from jaxhmm.emissions import Categorical, Custom, Gaussian, Independent, Poisson
 from jaxhmm.fitting import loop
 from jaxhmm.fitting.objective import Objective
 
@@ -71,6 +71,54 @@ def test_partial_labels_name_and_place_the_states():
         assert_allclose(
             way(start, COUNTS, labels=labels).log_likelihood, result.log_likelihood, atol=0.01
         )
+
+
+@pytest.mark.parametrize("options", [{}, {"transition": transitions.sticky(2)}])
+@pytest.mark.parametrize(
+    ("rates", "right"), [([20, 3], [12, 2]), ([3, 20], [2, 12]), ([900, 80], [12, 2])]
+)
+def test_names_follow_the_emission_to_imitate(rates, right, options):
+    for seed in range(3):
+        model = jaxhmm.fit(COUNTS, 2, Poisson(rates), states="ab", seed=seed, **options).model
+        assert model.states == ("a", "b")
+        assert_allclose(model.emission.rates, right, rtol=0.1)
+
+
+@pytest.mark.parametrize("emission", [Poisson, Poisson([5, 5])])
+def test_names_that_nothing_ties_down_take_the_sorted_states(emission):
+    model = jaxhmm.fit(COUNTS, 2, emission, states="ab").model
+    assert_allclose(model.emission.rates, [2, 12], rtol=0.1)
+
+
+@pytest.mark.slow
+def test_names_follow_emissions_of_other_kinds():
+    states = np.random.default_rng(1).integers(3, size=30).repeat(10)
+    noise = np.random.default_rng(1).normal(size=300)
+    centres, names = np.array([5.0, 10, 0]), np.array(["mid", "high", "low"])
+    for x, emission in [
+        (centres[states] + noise, Gaussian(centres + 4, np.ones(3))),
+        (centres[states] + noise, Custom(lambda means, x: -((x - means) ** 2) / 2, centres + 4)),
+        (np.array([1, 2, 0])[states], Categorical(0.1 + 0.7 * np.eye(3)[[1, 2, 0]])),
+    ]:
+        for seed in range(3):
+            result = jaxhmm.fit(x, 3, emission, states=names, seed=seed)
+            assert np.mean(result.model.names(result.model.viterbi(x)) == names[states]) > 0.98
+            assert result.setup.space.free.states == result.model.states
+
+
+def test_the_history_has_the_winning_climb():
+    result = jaxhmm.fit(COUNTS, 2, Poisson([3, 8]), restarts=32)
+    assert result.history[0] < result.log_likelihood - 0.1
+    assert np.diff(result.history).min() > -1e-3
+    assert result.history[-1] == result.log_likelihood
+
+
+@pytest.mark.slow
+def test_a_new_optimiser_compiles_no_pass_over_the_data(compilations):
+    jaxhmm.fit_gradient(GUESS, COUNTS, optax.adam(0.1), max_steps=2)
+    compilations.clear()
+    jaxhmm.fit_gradient(GUESS, COUNTS, optax.adam(0.2), max_steps=2)
+    assert len(compilations) == 2  # its `init` and its `update`
 
 
 def test_a_chain_to_imitate():
@@ -219,6 +267,13 @@ def test_a_progress_bar_only_where_it_is_seen(monkeypatch, terminal, notebook):
         (lambda: jaxhmm.fit_em(GUESS, COUNTS, frozen={"initial": [0, 1]}), "boolean"),
         (lambda: jaxhmm.fit_em(GUESS, COUNTS, frozen={"initial": [True] * 3}), "shape"),
         (lambda: jaxhmm.fit_em(GUESS, COUNTS, prior=Prior(transition=0.5)), "no maximum"),
+        (lambda: jaxhmm.fit_em(GUESS, COUNTS, prior=Prior(emission=2)), "no categorical"),
+        (
+            lambda: jaxhmm.fit_em(GUESS, COUNTS, prior=Prior(final=[1, 2])),
+            r"final\[1\].*no `final`",
+        ),
+        (lambda: jaxhmm.fit_em(GUESS, COUNTS, prior=Prior(2), stationary=True), "no start"),
+        (lambda: jaxhmm.fit(COUNTS, 2, transition=1 - np.eye(2), prior=Prior(stay=1)), "to itself"),
         (lambda: jaxhmm.fit_em(COUNTS, GUESS), "must be an HMM"),
         (lambda: jaxhmm.fit_gradient(GUESS, PIECES, batch_size=2), "needs an optimizer"),
         (lambda: jaxhmm.fit_gradient(GUESS, COUNTS, [300]), "lengths by name"),

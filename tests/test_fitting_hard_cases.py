@@ -1,5 +1,6 @@
 """Inputs that break other libraries' fitting."""
 
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
@@ -7,17 +8,21 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxhmm
 from jaxhmm import HMM
+from jaxhmm.data import sequences
 from jaxhmm.emissions import (
     UNSEEN,
     Autoregression,
     Categorical,
+    Custom,
     Gamma,
     Gaussian,
+    Independent,
     LinearRegression,
     NegativeBinomial,
     Poisson,
     StudentT,
 )
+from jaxhmm.fitting.scales import check_resolution
 
 STATES = np.arange(3).repeat(100)
 BLOCKS = 5 * STATES[:, None] + np.random.default_rng(0).normal(size=(300, 2))
@@ -71,6 +76,48 @@ def test_states_far_apart_keep_their_own_spread():
 def test_spread_that_float32_cannot_resolve(shift):
     with pytest.raises(ValueError, match="64-bit mode"):
         jaxhmm.fit(BLOCKS + shift, 3)
+
+
+FAR, LONG = BLOCKS[:40] + 1e12, np.tile(BLOCKS, (10, 1))
+
+
+@pytest.mark.parametrize(
+    ("x", "lengths"),
+    [
+        ([BLOCKS, FAR], None),
+        (np.stack([BLOCKS, np.resize(FAR, (300, 2))]), [300, 40]),
+        (np.r_[LONG, FAR], None),
+        (np.insert(BLOCKS, np.arange(40) // 4 * 30, FAR, 0), None),
+        (list(FAR[:, None]), None),
+        (jaxhmm.Stream([BLOCKS, FAR]), None),
+    ],
+    ids=["second", "padded", "late", "brief visits", "single steps", "stream"],
+)
+def test_unresolved_spread_is_found_wherever_it_lies(x, lengths):
+    with pytest.raises(ValueError, match=r"near 1e\+12.*64-bit mode"):
+        jaxhmm.fit_em(guess(), x, lengths)
+
+
+def test_smooth_curves_and_chance_ties_are_not_unresolved_spread():
+    noise = np.random.default_rng(0).normal(size=20_000)
+    jitter = 40 + np.spacing(40.0) * (np.arange(500) % 2)
+    weekly = np.cos(2 * np.pi * np.arange(20_000) / 7)
+    for x in weekly, 40 - 0.9 ** np.arange(500), 0.99 ** np.arange(15_000), jitter, 1e4 + noise:
+        check_resolution(sequences.read([noise, x], None, Gaussian([0], [1])))
+    reader, inputs = LinearRegression([0], [[0]], [1]), [noise, FAR[:, 0]]
+    with pytest.raises(ValueError, match="inputs holds values near"):
+        check_resolution(sequences.read([noise, noise[:40]], None, reader, inputs))
+
+
+@pytest.mark.parametrize("mixed", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_large_identifiers_are_not_rounded(mixed):
+    ids = 10**9 + STATES
+    x = np.c_[ids, BLOCKS[:, 0]] if mixed else ids
+    family = Independent.family([Categorical, Gaussian]) if mixed else Categorical
+    emission = jaxhmm.fit_labelled(x, STATES, family, smoothing=0).emission
+    emission = emission[0] if mixed else emission
+    assert emission.symbols == (10**9, 10**9 + 1, 10**9 + 2)
+    assert_array_equal(emission.probs, np.eye(3))
 
 
 @pytest.mark.slow
@@ -188,6 +235,37 @@ def test_the_step_limit_is_not_convergence(way):
     result = way(guess(means=(4, 5, 6)), BLOCKS, max_steps=2)
     assert (result.converged, result.stop, len(result.history)) == (False, "max_steps", 3)
     assert_allclose(result.log_likelihood, result.model.log_likelihood(BLOCKS), rtol=1e-6)
+
+
+def rooted(squares, x):
+    """Its gradient is infinite at 0, and it is NaN below."""
+    return -((x - jnp.sqrt(squares)) ** 2)
+
+
+def walled(mean, x):
+    return jnp.where(mean < 1, -((x - mean) ** 2), jnp.nan)
+
+
+@pytest.mark.parametrize(
+    "way",
+    [
+        jaxhmm.fit_em,
+        jaxhmm.fit_gradient,
+        pytest.param(lambda *x: jaxhmm.fit_gradient(*x, optax.adam(0.1)), marks=pytest.mark.slow),
+        pytest.param(lambda model, x: jaxhmm.fit(x, 1, model.emission), marks=pytest.mark.slow),
+    ],
+)
+def test_a_gradient_that_is_not_finite_at_the_start(way):
+    with pytest.raises(ValueError, match=r"gradient in emission\.params is NaN or infinite"):
+        way(HMM([1], [[1]], Custom(rooted, np.zeros(1))), [1.0, 2, 3])
+
+
+@pytest.mark.slow
+def test_a_climb_that_nan_blocks_has_not_converged():
+    start = HMM([1], [[1]], Custom(walled, np.zeros(1)))
+    blocked, free = (jaxhmm.fit_gradient(start, [x - 1, x + 1]) for x in (50, 0.9))
+    assert (blocked.stop, free.stop) == ("diverged", "converged")
+    assert_allclose([x.model.emission.params[0] for x in (blocked, free)], [1, 0.9], atol=1e-3)
 
 
 def test_divergence_keeps_the_best_model():

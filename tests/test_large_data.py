@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxhmm
-from jaxhmm import HMM, Stream, limits, transitions
+from jaxhmm import HMM, Prior, Stream, limits, transitions
 from jaxhmm.core.schedules import plans
 from jaxhmm.emissions import Categorical, Gaussian, LinearRegression
 from jaxhmm.fitting import loop, streams
@@ -142,6 +142,27 @@ def test_a_memory_map_is_read_in_parts(tmp_path, monkeypatch):
     assert_allclose(found.model.emission.intercepts, right.model.emission.intercepts, atol=1e-4)
 
 
+def test_a_stream_is_read_once_before_the_first_step():
+    passes = []
+    jaxhmm.fit_em(GUESS, Stream(lambda: passes.append(1) or [SEQUENCES]), max_steps=2)
+    assert len(passes) == 1 + 3
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        partial(jaxhmm.fit, num_states=2),
+        partial(jaxhmm.compare_states, num_states=[2]),
+        partial(jaxhmm.fit_labelled, labels=[]),
+        partial(jaxhmm.e_step, GUESS),
+        GUESS.viterbi,
+    ],
+)
+def test_a_stream_is_never_loaded_whole(call):
+    with pytest.raises(TypeError, match="takes no Stream"):
+        call(Stream(SEQUENCES))
+
+
 def test_bad_streams():
     once = iter([SEQUENCES])
     with pytest.raises(TypeError, match="only once"):
@@ -196,13 +217,48 @@ def test_a_fit_that_dies_at_any_step_goes_on_to_the_same_result(way, tmp_path, m
 def test_a_checkpoint_of_something_else_is_left_alone(tmp_path):
     path = tmp_path / "fit"
     jaxhmm.fit_em(GUESS, SEQUENCES, checkpoint=path, max_steps=2)
-    with pytest.raises(ValueError, match="another model, data or method"):
+    with pytest.raises(ValueError, match="another model, data, option or method"):
         jaxhmm.fit_em(GUESS, [x + 1 for x in SEQUENCES], checkpoint=path)
     for content in path.read_bytes()[:200], b"notes", b"":
         path.write_bytes(content)
         with pytest.raises(ValueError, match="not a checkpoint"):
             jaxhmm.fit_em(GUESS, SEQUENCES, checkpoint=path)
         assert path.read_bytes() == content
+
+
+ALIKE = HMM([0.5, 0.5], np.full((2, 2), 0.5), Gaussian([0, 0], [4, 4]))
+TWICE = [SEQUENCES[0], SEQUENCES[0][::-1]]
+
+
+@pytest.mark.parametrize(
+    ("option", "first", "second"),
+    [
+        ("frozen", {"emission.means": [True, False]}, {"emission.means": [False, True]}),
+        ("floor", 0.1, 1),
+        ("weights", [1, 2], [2, 1]),
+        ("data", TWICE, [np.sort(x) for x in TWICE]),
+        *(
+            pytest.param(*case, marks=pytest.mark.slow)
+            for case in [
+                ("prior", Prior(initial=[1, 9]), Prior(initial=[9, 1])),
+                ("labels", *([[k] * len(x) for x in TWICE] for k in (0, 1))),
+                ("stationary", False, True),
+            ]
+        ),
+    ],
+)
+def test_a_checkpoint_knows_options_that_start_from_the_same_score(option, first, second, tmp_path):
+    def fit(value, **options):
+        return jaxhmm.fit_em(ALIKE, **{"data": TWICE, option: value}, tol=0, **options)
+
+    begun = fit(first, checkpoint=tmp_path / "fit", max_steps=1)
+    assert_allclose(fit(second, max_steps=0).history, begun.history[0], rtol=1e-6)
+    with pytest.raises(ValueError, match="another model, data, option or method"):
+        fit(second, checkpoint=tmp_path / "fit")
+    assert_array_equal(
+        fit(first, checkpoint=tmp_path / "fit", max_steps=2).history,
+        fit(first, max_steps=2).history,
+    )
 
 
 KILLED = """

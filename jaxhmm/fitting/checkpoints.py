@@ -20,14 +20,18 @@ def _arrays(tree: Any) -> list[np.ndarray]:
     return [np.asarray(jax.random.key_data(x) if _is_key(x) else x) for x in jax.tree.leaves(tree)]
 
 
-def write(path: Path, identity: np.ndarray, history: list[float], tree: Any) -> None:
+def _flat(tree: Any) -> np.ndarray:
+    return np.concatenate(_arrays(tree), axis=None, dtype=np.float64)
+
+
+def write(path: Path, identity: Any, history: list[float], tree: Any) -> None:
     with files.replacing(path) as file:
-        np.savez(file, *_arrays(tree), format=FORMAT, identity=identity, history=history)
+        np.savez(file, *_arrays(tree), format=FORMAT, identity=_flat(identity), history=history)
 
 
-def read(path: Path, identity: np.ndarray, like: Any) -> tuple[list[float], Any]:
+def read(path: Path, identity: Any, like: Any) -> tuple[list[float], Any]:
     """The history, and a tree that is laid out as `like`."""
-    expected = _arrays(like)
+    expected, ours = _arrays(like), _flat(identity)
     try:
         with open(path, "rb") as raw, np.load(raw) as file:
             version, theirs, history = (file[name] for name in ("format", "identity", "history"))
@@ -37,9 +41,9 @@ def read(path: Path, identity: np.ndarray, like: Any) -> tuple[list[float], Any]
             f"{path} is not a checkpoint, so it is left alone. Choose another path."
         ) from None
     same = version == FORMAT and [x.shape for x in found] == [x.shape for x in expected]
-    if not (same and theirs.shape == identity.shape and np.allclose(theirs, identity, 1e-6, 0)):
+    if not (same and theirs.shape == ours.shape and np.allclose(theirs, ours, 1e-6, 0, True)):
         raise ValueError(
-            f"{path} is from a fit with another model, data or method. Choose another path."
+            f"{path} is from a fit with another model, data, option or method. Choose another path."
         )
     arrays = iter(found)
     return history.tolist(), jax.tree.map(

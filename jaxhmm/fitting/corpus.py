@@ -3,6 +3,7 @@
 import itertools
 import math
 import operator
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -192,6 +193,16 @@ class Corpus:
             return jax.tree.map(lambda x: np.zeros((SAMPLE, *x.shape[1:]), x.dtype), spread)
         chosen = seen[np.linspace(0, len(seen) - 1, SAMPLE).astype(int)]
         return jax.tree.map(lambda x: x[chosen], spread)
+
+    def checksum(self) -> int:
+        """Of the sequences with their labels and weights. Those of several parts add."""
+        total = 0
+        for sequence in zip(self.weights, self.sequences, strict=True):
+            code = 0
+            for array in jax.tree.leaves(sequence):
+                code = zlib.crc32(np.ascontiguousarray(array).data, code)
+            total += code
+        return total
 
     def excerpt(self, steps: int, rng: np.random.Generator) -> Self:
         """About that many steps, as random pieces; those with known states are taken first."""

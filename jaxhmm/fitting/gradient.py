@@ -3,7 +3,7 @@
 import math
 import operator
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from functools import cache, partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -18,7 +18,7 @@ from jaxhmm.fitting.corpus import Batch
 from jaxhmm.fitting.loop import Climb, Stopping, follow
 from jaxhmm.fitting.objective import Context, Objective, Point, traced_loss
 from jaxhmm.fitting.prior import Prior
-from jaxhmm.fitting.result import Fit
+from jaxhmm.fitting.result import Fit, Stop
 from jaxhmm.fitting.space import Frozen, Params, project
 from jaxhmm.model import HMM
 
@@ -26,6 +26,7 @@ if TYPE_CHECKING:  # elsewhere it is imported when needed, to keep `import jaxhm
     import optax
 
 Evaluate = Callable[[Params], tuple[Any, float, Params]]  # anything, the loss, and its gradient
+Steps = Generator[tuple[int, Any, Any], None, Stop]  # as an `Optimiser` gives them
 TRIALS = 20  # in one line search
 
 
@@ -82,21 +83,34 @@ def fit_gradient(
         raise ValueError("A distributed fit takes whole batches; leave batch_size out.")
     else:
         points = partial(_minibatches, objective, optimizer, batch_size, max_steps, seed)
-    return result(*follow(objective, points, stopping, ascends=False))
+    return result(*_checked(objective, follow(objective, points, stopping, ascends=False)))
 
 
 def climb(objective: Objective, start: HMM, stopping: Stopping) -> Climb:
     """By L-BFGS."""
-    return follow(objective, partial(ascent, objective, start), stopping, patience=9)
+    points = partial(ascent, objective, start)
+    return _checked(objective, follow(objective, points, stopping, patience=9))
 
 
-def ascent(objective: Objective, start: HMM, state: Any = None) -> Iterator[tuple[int, Point, Any]]:
+def _checked(objective: Objective, climb: Climb) -> Climb:
+    """Name the parameters at fault, if no step could be taken for want of a gradient."""
+    if climb.stop == "diverged" and len(climb.history) == 1:
+        *_, slope = objective.gradient(objective.space.params(climb.point.model))
+        if names := [name for name, x in slope.items() if not np.isfinite(x).all()]:
+            raise ValueError(
+                f"At the starting model, the gradient in {', '.join(names)} is NaN or infinite. "
+                "Start elsewhere, or keep the log-density's derivative finite, also in a branch "
+                "that jnp.where does not take."
+            )
+    return climb
+
+
+def ascent(objective: Objective, start: HMM, state: Any = None) -> Steps:
     def evaluate(params: Params) -> tuple[Point, float, Params]:
         point, _, slope = objective.gradient(params)
         return point, -point.objective / objective.summary.observations, slope
 
-    params = objective.space.params(project(objective.space, start))
-    return ((1, *step) for step in lbfgs(evaluate, params, state))
+    return lbfgs(evaluate, objective.space.params(project(objective.space, start)), state)
 
 
 @cache
@@ -107,7 +121,7 @@ def _quasi_newton() -> tuple[Callable, Callable]:
     return jax.jit(transform.init), jax.jit(transform.update)
 
 
-def lbfgs(evaluate: Evaluate, params: Params, state: Any = None) -> Iterator[tuple[Any, Any]]:
+def lbfgs(evaluate: Evaluate, params: Params, state: Any = None) -> Steps:
     """What `evaluate` gives at the start and after each step that gains; and the state there.
 
     optax picks the directions. The line search is on the host, so that the loss is compiled once,
@@ -116,17 +130,19 @@ def lbfgs(evaluate: Evaluate, params: Params, state: Any = None) -> Iterator[tup
     begin, update = _quasi_newton()
     params, memory, fresh = state or (jax.tree.map(np.asarray, params), begin(params), True)
     found, loss, slope = evaluate(params)
-    yield found, (params, memory, fresh)
+    yield 1, found, (params, memory, fresh)
     while params:
         direction, memory = update(slope, memory, params)
-        step = _line_search(evaluate, params, loss, slope, jax.tree.map(np.asarray, direction))
+        step, blocked = _line_search(evaluate, params, loss, slope, jax.device_get(direction))
+        stuck = fresh and (blocked or step is None)
+        if fresh := blocked or step is None:  # the remembered curvature may mislead, so drop it
+            memory = begin(params)
         if step is not None:
-            (params, found, loss, slope), fresh = step, False
-            yield found, (params, memory, fresh)
-        elif fresh:
-            return
-        else:  # the remembered curvature may mislead, so try once without it
-            memory, fresh = begin(params), True
+            params, found, loss, slope = step
+            yield 1, found, (params, memory, fresh)
+        if stuck:
+            return "diverged" if blocked else "converged"
+    return "converged"
 
 
 def _dot(a: Params, b: Params) -> float:
@@ -135,24 +151,29 @@ def _dot(a: Params, b: Params) -> float:
 
 def _line_search(
     evaluate: Evaluate, params: Params, loss: float, slope: Params, direction: Params
-) -> tuple | None:
-    """Bracket a step against `direction` that meets Wolfe's conditions, or at least gains."""
+) -> tuple[tuple | None, bool]:
+    """Bracket a step against `direction` that meets Wolfe's conditions, or at least gains.
+
+    Also whether a loss or slope that is not finite kept it from meeting them.
+    """
     fall, size, short, long, best = _dot(slope, direction), 1.0, 0.0, math.inf, None
     rounding = 2 * float(np.finfo(checks.default_float()).eps) * max(abs(loss), 1)
-    for _ in range(TRIALS if fall > 0 else 0):
+    blocked = not math.isfinite(fall)
+    for _ in range(TRIALS if 0 < fall < math.inf else 0):
         trial = {name: x - size * direction[name] for name, x in params.items()}
         found, trial_loss, trial_slope = evaluate(trial)
         trial_fall = _dot(trial_slope, direction)
         # Where rounding hides the gain, the slopes at both ends still show it.
         hidden = trial_loss <= loss + rounding and trial_fall > -0.8 * fall
-        if not ((hidden or trial_loss < loss - 1e-4 * size * fall) and math.isfinite(trial_fall)):
-            long = size
+        finite = math.isfinite(trial_loss) and math.isfinite(trial_fall)
+        if not (finite and (hidden or trial_loss < loss - 1e-4 * size * fall)):
+            long, blocked = size, not finite
         else:
             short, best = size, (trial, found, trial_loss, trial_slope)
             if trial_fall < 0.9 * fall:
-                break
+                return best, False
         size = 4 * size if long == math.inf else short + (long - short) / 3
-    return best
+    return best, blocked
 
 
 @partial(jax.jit, static_argnums=0)

@@ -14,7 +14,7 @@ from jaxhmm.emissions import Categorical, Emission
 from jaxhmm.emissions.base import Frequencies, Role, template
 from jaxhmm.fitting.corpus import Corpus
 from jaxhmm.fitting.objective import Objective
-from jaxhmm.fitting.prior import Prior
+from jaxhmm.fitting.prior import Prior, distributions
 from jaxhmm.fitting.scales import check_resolution
 from jaxhmm.fitting.space import Frozen, map_roles, project, rows_of, unit_of, with_rows
 from jaxhmm.fitting.starts import Assignment, count_moves, improved
@@ -74,7 +74,7 @@ def fit_labelled(
     )
     corpus = Corpus.of(pattern, read, labels, weights, complete=True)
     check_resolution(read)
-    prior = Prior(emission=1 + smoothing)
+    prior = Prior(emission=1 + smoothing) if distributions(pattern.emission) else None
     objective = Objective.of(ready(pattern), corpus, frozen, prior, False, floor)
     anchor = objective.space.anchor
     starts, moves = count_moves(corpus, corpus.joined.labels, anchor)

@@ -23,7 +23,7 @@ QUIET_SECONDS = 2.0  # before a progress bar appears
 
 Optimiser = Callable[[Any], Iterator[tuple[int, Point, Any]]]
 """From None, or a state that it gave: that point and each later one, with the steps that were
-taken to reach it, and the state to begin at it from."""
+taken to reach it, and the state to begin at it from. If they run out, it returns why."""
 
 
 class Stopping(NamedTuple):
@@ -79,7 +79,7 @@ def follow(
     patience: int = 4,
     ascends: bool = True,
 ) -> Climb:
-    """It has converged when `patience` points have gained less than `tol`, or when they run out.
+    """It has converged when `patience` points have gained less than `tol`.
 
     If they need not ascend, the best is kept, and the last few must also have stopped swinging.
     """
@@ -88,7 +88,7 @@ def follow(
     objective.check(start)
     history, now = [float(start.objective)], _Progress(start, 0, state)
     path = None if stopping.checkpoint is None else Path(stopping.checkpoint)
-    identity = np.array([history[0], objective.summary.steps, objective.space.num_params])
+    identity = path and (history[0], objective.identity())
     if path and path.exists():
         history, now = checkpoints.read(path, identity, now)
         points = optimiser(now.state)
@@ -112,15 +112,17 @@ def follow(
     try:
         with progress_bar("fitting", stopping.max_steps, stopping.progress) as advance:
             while not has_converged() and now.steps < stopping.max_steps:
-                taken, point, state = next(points, (0, None, None))
-                if point is None or not np.isfinite(point.objective):
-                    stop = "converged" if point is None else "diverged"
+                taken, point, state = next(points)
+                if not np.isfinite(point.objective):
+                    stop = "diverged"
                     break
                 kept = point if ascends or point.objective > now.kept.objective else now.kept
                 now = _Progress(kept, now.steps + taken, state)
                 history.append(float(point.objective))
                 advance(taken, history[-1])
                 saved = save() if time.monotonic() - saved >= CHECKPOINT_SECONDS else saved
+    except StopIteration as end:
+        stop = end.value
     except KeyboardInterrupt:
         stop = "interrupted"
     save()

@@ -96,7 +96,7 @@ class Objective:
         least = summary.floor() if floor is None else uniform_floor(model.emission, floor)
         model = expecting_gaps(model, bool(summary.gaps))
         space = Space.of(model, frozen, stationary, sample, least)
-        space, pseudocounts = jax.device_put((space, Pseudocounts.of(prior, model)))
+        space, pseudocounts = jax.device_put((space, Pseudocounts.of(prior, space)))
         return cls(source, summary, space, pseudocounts, distributed)
 
     @classmethod
@@ -119,6 +119,14 @@ class Objective:
     def check(self, point: Point) -> None:
         if not np.isfinite(point.log_likelihood):
             explain(point.model, self.source.corpora())
+
+    def identity(self) -> tuple:
+        """A pytree of all that it depends on. It takes a pass over the data."""
+        checksum = sum(corpus.checksum() for corpus in self.source.corpora()) % 2**32
+        if self.distributed:
+            checksum = int(processes.summed(checksum, ())[0]) % 2**32
+        # In halves, since they are compared within rounding.
+        return divmod(checksum, 2**16), self.space, self.space.stationary, self.prior
 
     @staticmethod
     def released(model: HMM) -> HMM:
@@ -161,7 +169,7 @@ class Objective:
         if not self.distributed:
             return terms, totals
         log_likelihood, totals = processes.summed(terms.sum(), totals)
-        return log_likelihood[None], totals
+        return np.array([log_likelihood]), totals
 
 
 _by_scan = partial(expect, "scan")

@@ -3,16 +3,19 @@
 Unlike the overall deviation, these are blind to outliers and to how far apart the states lie.
 """
 
+import math
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxhmm.core import checks
 from jaxhmm.data.sequences import Sequences
-from jaxhmm.data.values import as_floats
+from jaxhmm.data.values import as_floats, blocks
 
 FLOOR = 1e-3  # of the first decile of the differences
-SAMPLED = 2048  # steps that are checked for rounding
+HEAD = 2048  # steps of each sequence's inputs that are checked for rounding
+FEW = 5  # blurred steps, which may be chance
 LEAST_OCTAVE, BINS = -160, 320  # of a histogram of sizes, with a bin for each power of two
 
 
@@ -24,8 +27,12 @@ def _differences(column: np.ndarray) -> np.ndarray:
     return sizes[sizes > 0]
 
 
-def _octaves(sizes: np.ndarray) -> np.ndarray:
-    return np.bincount((np.frexp(sizes)[1] - LEAST_OCTAVE).clip(0, BINS - 1), minlength=BINS)
+def _octave(values: np.ndarray) -> np.ndarray:
+    return (np.frexp(values)[1] - LEAST_OCTAVE).clip(0, BINS - 1)
+
+
+def _octaves(values: np.ndarray) -> np.ndarray:
+    return np.bincount(_octave(values), minlength=BINS)
 
 
 def histograms(x: np.ndarray) -> np.ndarray:
@@ -60,20 +67,49 @@ def floor(histograms: np.ndarray, coarse: bool) -> np.ndarray:
 
 def check_resolution(data: Sequences | list[Sequences]) -> None:
     """Refuse data whose spread was lost in rounding it to JAX's precision."""
-    item = max(data if isinstance(data, list) else [data], key=lambda item: item.steps)
-    if not item.lengths.size:
-        return
-    row: Any = np.unravel_index(np.argmax(item.lengths), item.lengths.shape)
-    dtype, arrays = checks.default_float(), [item.given, item.given_inputs]
-    for name, array in zip((item.name, "inputs"), arrays, strict=True):
-        if not isinstance(array, np.ndarray) or not item.lengths[row]:
-            continue
-        head = as_floats(array[row][: min(item.lengths[row], SAMPLED)], np.dtype(np.float64))
-        for column in head.reshape(len(head), -1).T:
-            column = column[np.isfinite(column)]
-            lost, differences = abs(column - column.astype(dtype)), _differences(column)
-            if len(differences) and np.median(lost) > np.median(differences) / 20:
+    items = data if isinstance(data, list) else [data]
+    are_numbers = [
+        x.dtype.kind == "f"
+        for x in jax.tree.leaves(items[0].values)
+        for _ in range(math.prod(x.shape[items[0].lengths.ndim + 1 :]))
+    ]
+    if any(are_numbers):
+        _check_columns("data", [(x.given, x.lengths) for x in items], np.array(are_numbers))
+    # Further on, an input may be a trend that is too slow to resolve, which does no harm.
+    heads = [(x.given_inputs, x.lengths.clip(0, HEAD)) for x in items if x.inputs is not None]
+    _check_columns("inputs", heads, slice(None))
+
+
+def _check_columns(name: str, batches: list[tuple[Any, np.ndarray]], columns: Any) -> None:
+    dtype = checks.default_float()
+    rows = [
+        array[place][:length].reshape(length, -1)
+        for array, lengths in batches
+        if isinstance(array, np.ndarray) and not np.can_cast(array.dtype, dtype)
+        for place, length in np.ndenumerate(lengths)
+        if length
+    ]
+    for block in blocks(np.concatenate(rows) if rows[1:] else rows[0]) if rows else ():
+        for column in as_floats(block[:, columns], np.dtype(np.float64)).T:
+            if len(values := _unresolved(column[np.isfinite(column)], dtype)):
                 raise ValueError(
-                    f"{name} holds values near {column[0]:.6g}, where {dtype} cannot resolve their "
+                    f"{name} holds values near {values[0]:.6g}, where {dtype} cannot resolve their "
                     f"spread. Centre them, or {checks.X64_ADVICE}."
                 )
+
+
+def _unresolved(column: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """The values whose steps rounding blurs: if that is most of them, or the noise at one size."""
+    values, steps = column[1:], np.diff(column)
+    sizes = abs(steps)
+    blurred = (sizes > 0) & (sizes < 20 * abs(values - values.astype(dtype)))
+    if 2 * blurred.sum() > np.count_nonzero(sizes):
+        return values[blurred]
+    if blurred.sum() < FEW:
+        return values[:0]
+    # Unlike a smooth curve, noise keeps turning. Jumps and float64's own rounding are not noise.
+    noise = (sizes < abs(values) / 2) & (sizes > 1e-14 * (abs(values) + np.median(abs(values))))
+    signs = np.sign(steps) * (blurred & noise)
+    blurred = signs * np.roll(signs, 1) < 0
+    lost, counted = _octaves(values[blurred]), _octaves(values[noise])
+    return values[blurred & (lost >= np.maximum(counted / 4, FEW))[_octave(values)]]

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from typing import Any
 
 import jax
@@ -18,12 +18,12 @@ from jaxhmm.fitting import clusters, em, gradient
 from jaxhmm.fitting.corpus import Corpus
 from jaxhmm.fitting.loop import Climb, Stopping, follow, progress_bar
 from jaxhmm.fitting.objective import Objective, Point, row, stacked
+from jaxhmm.fitting.ordering import named_states, sorted_states
 from jaxhmm.fitting.prior import Prior
 from jaxhmm.fitting.result import Comparison, Fit
 from jaxhmm.fitting.scales import check_resolution
 from jaxhmm.fitting.space import Frozen, Space, map_roles
 from jaxhmm.fitting.starts import Assignment, guessed_model
-from jaxhmm.fitting.streams import Stream
 from jaxhmm.fitting.survey import survey
 from jaxhmm.model import HMM, ready
 from jaxhmm.transitions import Logit
@@ -59,12 +59,13 @@ def fit(
 
     States come out sorted by their emissions' first parameter, unless something given tells them
     apart. A 2-D array is one sequence of vectors, unless it has `lengths`. Other options are as
-    for `fit_em`; `max_steps` and `tol` apply to the polishing, whose history is returned.
+    for `fit_em`; `max_steps` and `tol` apply to the polishing.
 
     Args:
         emission: a class, such as `emissions.Poisson`; a class with options, such as
             `emissions.Gaussian.family(covariance="diagonal")`; or an emission to imitate.
-        states: the states' names; by default those among `labels`, or 0 to K-1.
+        states: the states' names; by default those among `labels`, or 0 to K-1. With an emission
+            to imitate, each goes to the fitted state that is most like that one's.
         initial, transition, final: a chain to imitate, as `HMM` takes it. Its zeros are kept.
         restarts: by default 32, or 8 for a model with a part that has no M-step.
         seed: the same seed gives the same result.
@@ -75,8 +76,6 @@ def fit(
     [2, 40]
     """
     stopping = Stopping(max_steps, tol, progress).check()
-    if isinstance(data, Stream):
-        raise TypeError("fit needs its data at hand. Fit one part, and give that model to fit_em.")
     num_states = checks.positive_count("num_states", num_states)
     data, given = sequences.gathered(data), isinstance(emission, Emission)
     observed = None if given else survey(data, lengths, inputs, labels)
@@ -92,15 +91,16 @@ def fit(
     objective = Objective.of(model, corpus, frozen, prior, stationary, floor)
     usual = 32 if objective.space.has_m_step else 8
     restarts = usual if restarts is None else checks.positive_count("restarts", restarts)
-    start, interrupted = _search(objective, restarts, given, np.random.default_rng(seed), progress)
-    result = _polish(
-        objective, start, restarts, stopping._replace(max_steps=0) if interrupted else stopping
-    )
-    result = result._replace(stop="interrupted") if interrupted else result
-    told_apart = labels, frozen, initial, transition, final
-    if all(x is None for x in told_apart) and not any(map(np.ndim, prior or ())):
-        result = result._replace(point=_sorted(objective.space, result.point))
-    return Fit.of(objective, *result, labels=labels, weights=weights)
+    start, before, cut = _search(objective, restarts, given, np.random.default_rng(seed), progress)
+    stopping = stopping._replace(max_steps=0) if cut else stopping
+    point, history, stop = _polish(objective, start, restarts, stopping)
+    if labels is None and not any(map(np.ndim, prior or ())):
+        if all(x is None for x in (frozen, initial, transition, final)):
+            point = sorted_states(objective.space, point)
+        if given and states is not None:
+            objective, point = named_states(objective, point, frozen=frozen is not None)
+    stop = "interrupted" if cut else stop
+    return Fit.of(objective, point, before + history, stop, labels=labels, weights=weights)
 
 
 def compare_states(
@@ -132,31 +132,14 @@ def _pattern(initial: Any, transition: Any, final: Any, emission: Emission, stat
     )
 
 
-def _sorted(space: Space, point: Point) -> Point:
-    """With its states in order, unless the emission's own zeros tell them apart."""
-    model, free = jax.tree.map(np.asarray, (point.model, space.free))
-    key = model.emission.sort_key
-    if key is None:
-        return point
-    order = np.lexsort(key.reshape(len(key), -1).T[::-1])
-
-    def reordered(model: HMM) -> HMM:
-        model = map_roles(lambda role, x: x if role.shared else x[order], model)
-        return model._with(transition_logits=model.transition_logits[:, order])
-
-    if not all(jax.tree.leaves(jax.tree.map(np.array_equal, free, reordered(free)))):
-        return point
-    return point._replace(model=reordered(model), flows=np.asarray(point.flows)[order])
-
-
 def _search(
     objective: Objective,
     restarts: int,
     given: bool,
     rng: np.random.Generator,
     progress: bool | None,
-) -> tuple[HMM, bool]:
-    """The best of the restarts, and whether Ctrl-C cut them short.
+) -> tuple[HMM, list[float], bool]:
+    """The best restart, its earlier scores if it saw all the data, and whether Ctrl-C cut it short.
 
     If the emission was `given`, the model that holds it is one of the starts.
     """
@@ -172,37 +155,41 @@ def _search(
     models = (guessed_model(assignment, states, rng) for states in guesses)
     starts = list(islice(chain([space.anchor] * given, models), restarts))
 
-    best, interrupted = None, False
+    leader, interrupted = None, False
     try:
         with progress_bar("searching", sum(ROUNDS), progress) as advance:
-            for best in _race(trial, starts):
-                advance(1, best.objective)
+            for leader in _race(trial, starts):
+                advance(1, leader[0].objective)
     except KeyboardInterrupt:
-        if best is None:
+        if leader is None:
             raise
         interrupted = True
-    assert best is not None
+    assert leader is not None
+    best, scores = leader
     trial.check(best)
-    return best.model if excerpt is objective.corpus else _softened(space, best.model), interrupted
+    if excerpt is not objective.corpus:
+        return _softened(space, best.model), [], interrupted
+    return best.model, [score for score, _ in groupby(scores)][:-1], interrupted
 
 
-def _race(objective: Objective, starts: list[HMM]) -> Iterator[Point]:
-    """The leader after each step."""
+def _race(objective: Objective, starts: list[HMM]) -> Iterator[tuple[Point, list[float]]]:
+    """The leader after each step, with its scores so far."""
     by_em = objective.space.has_m_step
+    history: list[np.ndarray] = []
     together = by_em and objective.in_one_program(len(starts))
     for steps in [sum(ROUNDS)] if together else ROUNDS:
         if by_em:
             stacks = em.accelerated(objective.em_step, stacked(starts))
         else:
             stacks = _in_step([gradient.ascent(objective, start) for start in starts])
-        history = []
-        for stack in islice(stacks, steps):
+        for taken, stack in enumerate(islice(stacks, steps)):
             ranking = _ranking(objective, stack)
-            yield row(stack, ranking[0])
             history.append(stack.objective)
-            if len(history) > 6 and not (history[-1] > history[-7] + 1e-2).any():
+            yield row(stack, ranking[0]), [float(scores[ranking[0]]) for scores in history]
+            if taken >= 6 and not (history[-1] > history[-7] + 1e-2).any():
                 break
-        starts = [row(stack.model, i) for i in ranking[: -(-len(ranking) // 2)]]
+        kept = ranking[: -(-len(ranking) // 2)]
+        starts, history = [row(stack.model, i) for i in kept], [scores[kept] for scores in history]
 
 
 def _in_step(ascents: list[Iterator[tuple]]) -> Iterator[Point]:

@@ -92,9 +92,8 @@ class Assignment:
             dtype = checks.default_float()
             return params, -score / count, jax.tree.map(lambda x: (-x / count).astype(dtype), slope)
 
-        for params, _ in gradient.lbfgs(
-            evaluate, space.params(space.anchor._with(emission=emission))
-        ):
+        start = space.params(space.anchor._with(emission=emission))
+        for _, params, _ in gradient.lbfgs(evaluate, start):
             yield _emission_of(space, params)
 
     def settled(self, states: np.ndarray, leak: float, rng: np.random.Generator) -> Emission:

@@ -69,7 +69,7 @@ def m_step(
     space = Space.of(model, frozen, stationary, floor=uniform_floor(model.emission, floor))
     if not is_traced(space.free) and not space.has_m_step:
         raise TypeError("A free part of this model has no M-step; freeze it, or use fit_gradient.")
-    return project(space, maximise(space, Pseudocounts.of(prior, model), space.anchor, statistics))
+    return project(space, maximise(space, Pseudocounts.of(prior, space), space.anchor, statistics))
 
 
 def _traced_batch(model: HMM, read: Any, labels: Any, weights: Any) -> Batch:

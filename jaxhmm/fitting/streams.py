@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -32,8 +32,12 @@ class Stream:
         if isinstance(self.source, Iterator):
             raise TypeError("An iterator can be read only once; give the function that makes it.")
 
-    def __iter__(self) -> Iterator:
-        return iter(self.source if isinstance(self.source, Iterable) else self.source())
+    def __iter__(self) -> NoReturn:
+        """Whatever needs its data at hand would otherwise load every part, as a sequence."""
+        raise TypeError(
+            "This call needs its data at hand, so it takes no Stream. Give it one part; a model "
+            "that is fitted to that can go on to fit_em or fit_gradient, which do take one."
+        )
 
 
 def source_of(model: HMM, given: dict[str, Any], devices: list) -> "Corpus | Streamed":
@@ -85,7 +89,8 @@ class Streamed:
     padded_steps = np.inf
 
     def _read(self, *, again: bool) -> Iterator[Corpus]:
-        for number, part in enumerate(self.stream):
+        source = self.stream.source
+        for number, part in enumerate(source if isinstance(source, Iterable) else source()):
             given = part if isinstance(part, Mapping) else {"data": part}
             if "data" not in given or not set(given) <= set(FIELDS):
                 raise ValueError(f"Part {number} has the keys {list(given)}; they may be {FIELDS}.")
