@@ -31,6 +31,7 @@ def assert_close(a, b, rtol=1e-5, atol=1e-5):
 def all_are_long(monkeypatch):
     """Small inputs take the paths of very long ones. The shapes here occur in no other test."""
     monkeypatch.setattr(plans, "LARGEST_TABLE", 0)
+    monkeypatch.setattr(plans, "WORTH_SHARING", 0)  # no long sequence counts as a small problem
     monkeypatch.setattr(plans, "CACHED_TILE", 11 * 37)
 
 
