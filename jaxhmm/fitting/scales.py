@@ -105,7 +105,7 @@ def _unresolved(column: np.ndarray, dtype: np.dtype) -> np.ndarray:
     blurred = (sizes > 0) & (sizes < 20 * abs(values - values.astype(dtype)))
     if 2 * blurred.sum() > np.count_nonzero(sizes):
         return values[blurred]
-    if blurred.sum() < FEW:
+    if (blurred[1:] & blurred[:-1]).sum() < FEW:
         return values[:0]
     # Unlike a smooth curve, noise keeps turning. Jumps and float64's own rounding are not noise.
     noise = (sizes < abs(values) / 2) & (sizes > 1e-14 * (abs(values) + np.median(abs(values))))
