@@ -11,6 +11,7 @@ from jax import Array
 from jaxhmm.core import checks
 from jaxhmm.core.problem import is_traced
 from jaxhmm.core.semirings import LogSumExp
+from jaxhmm.data.sequences import as_text
 
 ROW_SUM_TOLERANCE = 0.01  # books print rounded tables
 
@@ -117,7 +118,7 @@ def distinct(name: str, labels: Any, count: int, of: str) -> tuple:
     """Names of states or symbols, as a tuple of plain Python values."""
     if isinstance(labels, set | frozenset):
         raise TypeError(f"{name} is a set, which has no order; give a list.")
-    labels = labels.decode("ascii") if isinstance(labels, bytes) else labels
+    labels = as_text(labels, name)
     labels = tuple(labels.tolist() if hasattr(labels, "tolist") else labels)
     labels = tuple(x.item() if isinstance(x, np.generic) else x for x in labels)
     if len(labels) != count:

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from jaxhmm.data import parameters
 from jaxhmm.data.alphabet import Alphabet, drawable, find_symbols, markers
+from jaxhmm.data.sequences import as_text
 from jaxhmm.emissions.base import Emission, Frequencies, Observed, Role
 from jaxhmm.module import static
 
@@ -145,7 +146,7 @@ class Categorical(Emission):
             if observed.doubt:
                 raise ValueError(observed.doubt)
             symbols = find_symbols(observed.values, missing, fold_case)
-        labels = tuple(symbols.decode("ascii") if isinstance(symbols, bytes) else symbols)
+        labels = tuple(as_text(symbols, "symbols"))
         labels += (UNSEEN,) * (observed.expects_unseen and UNSEEN not in labels)
         if not labels:
             raise ValueError("The data holds no symbols.")

@@ -20,7 +20,7 @@ from jax import Array
 from jaxhmm.core import checks
 from jaxhmm.core.schedules import host
 from jaxhmm.core.structures.base import pick
-from jaxhmm.markov.counts import GramCounts
+from jaxhmm.markov.counts import Counts
 from jaxhmm.markov.ngrams import Index
 from jaxhmm.markov.smoothing import Smoothing, estimate
 from jaxhmm.module import Module
@@ -60,7 +60,7 @@ class Backoff(Module):
         return pick(self.log_grams, rows[0]) + pick(self.log_rests, rows[1])
 
 
-def build(chains: Sequence[GramCounts], smoothing: Smoothing, base: np.ndarray) -> Backoff:
+def build(chains: Sequence[Counts], smoothing: Smoothing, base: np.ndarray) -> Backoff:
     """`base` is the distribution over the symbols and the unseen token that all back off to."""
     index, dtype = Index.of(chains, separator=len(base)), checks.default_float()
     order = len(index.lookups)

@@ -21,7 +21,7 @@ class Endings(NamedTuple):
     """Occurrences of a complete one; for any other, how many distinct tokens came before it."""
 
 
-class GramCounts(NamedTuple):
+class Counts(NamedTuple):
     """The distinct n-grams of one chain, sorted so that those that end alike are neighbours."""
 
     grams: np.ndarray
@@ -30,7 +30,7 @@ class GramCounts(NamedTuple):
     """`[N]` int64: how often each occurred."""
 
     @classmethod
-    def of(cls, packed: Packed, order: int) -> "GramCounts":
+    def of(cls, packed: Packed, order: int) -> "Counts":
         separator = packed.separator
         codes = packed.codes.astype(np.min_scalar_type(separator))
         is_token = codes != separator
@@ -41,7 +41,7 @@ class GramCounts(NamedTuple):
         return _distinct(grams, np.ones(grams.shape[1], np.int64))
 
     @classmethod
-    def added(cls, parts: Sequence["GramCounts"]) -> "GramCounts":
+    def added(cls, parts: Sequence["Counts"]) -> "Counts":
         if len(parts) == 1:
             return parts[0]
         return _distinct(*(np.concatenate(field, -1) for field in zip(*parts, strict=True)))
@@ -50,7 +50,7 @@ class GramCounts(NamedTuple):
     def order(self) -> int:
         return len(self.grams) - 1
 
-    def recoded(self, new_codes: np.ndarray) -> "GramCounts":
+    def recoded(self, new_codes: np.ndarray) -> "Counts":
         """The same counts over another alphabet, in which symbols may merge."""
         narrow = new_codes.astype(np.min_scalar_type(new_codes.max()))
         return _distinct(narrow[self.grams], self.times)
@@ -85,7 +85,7 @@ class GramCounts(NamedTuple):
         return shared
 
 
-def _distinct(grams: np.ndarray, times: np.ndarray) -> GramCounts:
+def _distinct(grams: np.ndarray, times: np.ndarray) -> Counts:
     # One integer sorts much faster than several. Where another token would overflow it, it is
     # first replaced by its rank.
     base, keys = int(grams.max(initial=0)) + 1, np.zeros(len(times), np.int64)
@@ -95,4 +95,4 @@ def _distinct(grams: np.ndarray, times: np.ndarray) -> GramCounts:
         keys = keys * base + row
     ordering = np.argsort(keys)
     firsts = np.flatnonzero(np.diff(keys[ordering], prepend=-1))
-    return GramCounts(grams.take(ordering[firsts], 1), np.add.reduceat(times[ordering], firsts))
+    return Counts(grams.take(ordering[firsts], 1), np.add.reduceat(times[ordering], firsts))

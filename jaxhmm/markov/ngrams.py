@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, final
 import numpy as np
 
 from jaxhmm.markov import lookup
-from jaxhmm.markov.counts import GramCounts
+from jaxhmm.markov.counts import Counts
 from jaxhmm.markov.lookup import Lookup
 from jaxhmm.module import Module, static
 
@@ -31,9 +31,9 @@ class Index(Module):
     separator: int = static()
 
     @classmethod
-    def of(cls, chains: Sequence[GramCounts], separator: int) -> "Index":
+    def of(cls, chains: Sequence[Counts], separator: int) -> "Index":
         """For every ending of every chain's n-grams."""
-        endings = GramCounts.added(chains).endings(separator)
+        endings = Counts.added(chains).endings(separator)
         index, rows = cls((), separator), next(endings).oldest
         for back, (oldest, shorter, _, _) in enumerate(endings, 1):
             table, slots = lookup.build(rows[shorter], oldest)
@@ -53,7 +53,7 @@ class Index(Module):
         slots = self.lookups[back - 1].find(rows, tokens)
         return slots + (slots >= 0) * np.int32(self.span(back).start)
 
-    def levels(self, counts: GramCounts) -> Iterator[Level]:
+    def levels(self, counts: Counts) -> Iterator[Level]:
         """From single tokens up."""
         for back, (oldest, shorter, complete, times) in enumerate(counts.endings(self.separator)):
             if not back:

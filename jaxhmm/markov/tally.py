@@ -12,7 +12,7 @@ import numpy as np
 from jaxhmm.markov import backoff, text
 from jaxhmm.markov.backoff import Backoff
 from jaxhmm.markov.corpus import Corpus, Reading, Tokens, are_characters
-from jaxhmm.markov.counts import GramCounts
+from jaxhmm.markov.counts import Counts
 from jaxhmm.markov.ngrams import Index
 from jaxhmm.markov.packing import Packed
 from jaxhmm.markov.smoothing import Smoothing, held_out_entropy
@@ -36,7 +36,7 @@ class Tally:
     """The tables are computed from this alone. It is part of a pytree's structure."""
 
     vocabulary: Vocabulary
-    counts: tuple[GramCounts, ...]
+    counts: tuple[Counts, ...]
     smoothings: tuple[Smoothing, ...]
     classes_with: np.ndarray
     """`[Q + 1]`: how many of the chains that were fitted together have seen each token."""
@@ -76,7 +76,7 @@ class Tally:
             raise ValueError("data holds no tokens, so there is nothing to fit.")
         parts = [(codes, lengths)] if owners is None else _by_owner(codes, lengths, owners)
         counts = [
-            GramCounts.of(Packed.of(own, sizes, vocabulary.separator), operator.index(order))
+            Counts.of(Packed.of(own, sizes, vocabulary.separator), operator.index(order))
             for own, sizes in parts
         ]
         return cls._together(vocabulary, counts, [smoothing] * len(counts))
@@ -111,7 +111,7 @@ class Tally:
         self.vocabulary.encode(corpus)  # it must be data that this chain could score
         more = Tally.of(corpus, reading, counts.order, smoothing)
         both = Tally.shared([self, more], reading)
-        return self._together(both.vocabulary, [GramCounts.added(both.counts)], [smoothing])
+        return self._together(both.vocabulary, [Counts.added(both.counts)], [smoothing])
 
     def member(self, index: int) -> "Tally":
         return replace(self, counts=(self.counts[index],), smoothings=(self.smoothings[index],))
@@ -131,7 +131,7 @@ class Tally:
     def entropies(self) -> np.ndarray:
         """`[C]`: the -log P that each chain can expect of a token in new data like its own."""
 
-        def entropy(counts: GramCounts, smoothing: Smoothing) -> float:
+        def entropy(counts: Counts, smoothing: Smoothing) -> float:
             levels = Index.of([counts], self.vocabulary.separator).levels(counts)
             return held_out_entropy(levels, smoothing, smoothing.base(self.classes_with))
 

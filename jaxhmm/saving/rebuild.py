@@ -20,7 +20,7 @@ from jaxhmm.markov import smoothing
 from jaxhmm.markov.chain import MarkovChain
 from jaxhmm.markov.classifier import MarkovClassifier
 from jaxhmm.markov.corpus import Reading, Tokens
-from jaxhmm.markov.counts import GramCounts
+from jaxhmm.markov.counts import Counts
 from jaxhmm.markov.explicit import Explicit
 from jaxhmm.markov.lookup import FEWEST_SLOTS
 from jaxhmm.markov.tally import HIGHEST_ORDER, Tally
@@ -186,7 +186,7 @@ def tally(
     tokens: Tokens | None,
     normalise: bool,
     classes_with: np.ndarray,
-    counts: tuple[GramCounts, ...],
+    counts: tuple[Counts, ...],
     smoothings: tuple,
 ) -> Tally:
     vocabulary = Vocabulary(symbols, Reading(tokens, normalise))
@@ -196,7 +196,7 @@ def tally(
     return Tally(vocabulary, counts, smoothings, classes_with.astype(np.int64))
 
 
-def _as_counted(grams: np.ndarray, times: np.ndarray, vocabulary: Vocabulary) -> GramCounts:
+def _as_counted(grams: np.ndarray, times: np.ndarray, vocabulary: Vocabulary) -> Counts:
     """Tables are built on trust that some sequences could have given these counts."""
     separator = vocabulary.separator
     require(len(grams) <= HIGHEST_ORDER + 1, f"the order of its counts is over {HIGHEST_ORDER}.")
@@ -209,7 +209,7 @@ def _as_counted(grams: np.ndarray, times: np.ndarray, vocabulary: Vocabulary) ->
         not before_start[0].any() and (before_start[1:] >= before_start[:-1]).all(),
         "an n-gram reaches back past the start of its sequence.",
     )
-    counts = GramCounts(grams, times.astype(np.int64, copy=False))
+    counts = Counts(grams, times.astype(np.int64, copy=False))
     shared = counts._shared()[1:]
     first_change = np.minimum(shared, counts.order), np.arange(len(shared))
     rising = grams[:, 1:][first_change] > grams[:, :-1][first_change]
@@ -218,6 +218,6 @@ def _as_counted(grams: np.ndarray, times: np.ndarray, vocabulary: Vocabulary) ->
         # A context is how the n-gram before it ended, so contexts add nothing to the endings.
         endings = grams[:-1, np.r_[True, shared < counts.order]]
         parts = endings, grams[1:, ~before_start[1]]
-        both = GramCounts.added([GramCounts(x, np.ones(x.shape[1], np.int8)) for x in parts])
+        both = Counts.added([Counts(x, np.ones(x.shape[1], np.int8)) for x in parts])
         require(len(both.times) == endings.shape[1], "an n-gram's context never occurred.")
     return counts

@@ -15,7 +15,7 @@ from jaxhmm import emissions as e
 from jaxhmm.core.structures import Banded
 from jaxhmm.markov.chain import MarkovChain
 from jaxhmm.markov.classifier import MarkovClassifier
-from jaxhmm.markov.counts import GramCounts
+from jaxhmm.markov.counts import Counts
 from jaxhmm.markov.smoothing import Additive, KneserNey
 from jaxhmm.markov.tally import Tally
 from jaxhmm.model import HMM
@@ -184,10 +184,10 @@ KINDS = {
         tokens=Choice(("characters", "words", None), of="vocabulary.reading.tokens"),
         normalise=Flag(of=lambda x: bool(x.vocabulary.reading.normalise)),
         classes_with=Integers("T", high=1 << 20),
-        counts=Each("C", Nested(GramCounts)),
+        counts=Each("C", Nested(Counts)),
         smoothings=Each("C", Nested((KneserNey, Additive))),
     ),
-    "counts": Kind(GramCounts, GramCounts, grams=Integers("MN"), times=Integers("N", 1, 1 << 53)),
+    "counts": Kind(Counts, Counts, grams=Integers("MN"), times=Integers("N", 1, 1 << 53)),
     "kneser_ney": Kind(KneserNey, KneserNey, discount=Form(), growth=Form()),
     "additive": Kind(Additive, rebuild.additive, pseudocount=Form()),
 }

@@ -63,7 +63,7 @@ class Verdict(NamedTuple):
 
     @property
     def holds(self) -> Array:
-        return self.sound & ~self.broken.any(1)
+        return self.sound & ~self.broken.any(-1)
 
     @property
     def share_broken(self) -> float:
