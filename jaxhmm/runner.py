@@ -71,7 +71,8 @@ def run(
         return solve(key, data.lengths, data.values, data.inputs, labels[0], *paths)
     lengths = np.array([item.steps for item in items])
     fields = [item.values for item in items], [item.inputs for item in items], labels, *paths
-    groups, results = ragged.buckets(lengths, WORTH_SHARING // (view.num_expanded + 8) ** 2), []
+    spare = WORTH_SHARING // (view.num_expanded + 8) ** 2  # steps that take as long as a call
+    groups, results = ragged.buckets(lengths, spare), []
     for number, rows in enumerate(groups):
         shape = ragged.round_shape(lengths[rows])
         padded = (ragged.pad([field[i] for i in rows.tolist()], shape) for field in fields)

@@ -38,16 +38,9 @@ def call(
     *batch, steps, size = emission.shape
     lengths = checks.sequence_lengths(lengths, tuple(batch), steps)
     moves, given = _moves(log_transition, emission.shape, lengths)
-    count, sequences = sum(x.size for x in jax.tree.leaves(moves)), lengths.size
-    count = size**2 if isinstance(moves, Dense) else count
-    sizes.check(
-        operation,
-        sequences,
-        sequences * steps,
-        size,
-        count,
-        (emission, log_initial, moves, lengths),
-    )
+    count = size**2 if isinstance(moves, Dense) else sum(x.size for x in jax.tree.leaves(moves))
+    inputs = emission, log_initial, moves, lengths
+    sizes.check(operation, lengths.size, lengths.size * steps, size, count, inputs)
     ends = {"log_initial": log_initial} | ({} if log_final is None else {"log_final": log_final})
     ends = {name: checks.numbers(name, x) for name, x in ends.items()}
     dtype = _precision(emission, *jax.tree.leaves((ends, moves)))

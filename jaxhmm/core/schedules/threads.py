@@ -91,9 +91,8 @@ def _chained(task: Task, plan: Plan, problem: Problem) -> Outcome:
 
 def _by_transfer(task: Task, plan: Plan, problem: Problem) -> Outcome:
     rows = np.arange(problem.num_sequences)
-    crossing = _solve_windows(
-        transfer.TRANSFER_MATRIX, plan, problem, _windows_of(plan, problem, rows).ravel()
-    )
+    ids = _windows_of(plan, problem, rows).ravel()
+    crossing = _solve_windows(transfer.TRANSFER_MATRIX, plan, problem, ids)
     program = _compiled(transfer.solve_coarse, task, plan, problem, crossing)
     log_weight, edges = program(problem, crossing)
     outcome = (
