@@ -90,8 +90,8 @@ def _rings(
 def _cuts(task: Task, ring: Semiring, shape: Shape, chunk: int) -> list[Plan]:
     """Speculative cuts in time, for chains that are quick and slow to forget."""
     # Sums forget digit by digit, so twice the digits take twice as long. A small call can afford
-    # a margin more easily than a second attempt.
-    doublings = (shape.wide and not task.best_path) + shape.small
+    # a margin more easily than a second attempt, but a fit would pay for it at every step.
+    doublings = (shape.wide and not task.best_path) + (shape.small and not task.pooled)
     shortest = max(SHORTEST_MARGIN << doublings, chunk // 16)
     cuts = []
     for margin in shortest, 16 * shortest:
