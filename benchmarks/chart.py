@@ -19,7 +19,7 @@ for ax, operation, own in zip(axes, header[1:], ratios.T, strict=True):
     bars = ax.barh(places, own - 1, left=1, color=np.where(own >= 2, "#2a7ab9", "#a6c8e4"))
     ax.bar_label(bars, [f"{ratio:.1f}" for ratio in own], padding=2, fontsize=8)
     ax.axvline(1, color="0.2", linewidth=0.8)
-    ax.set(title=operation, xscale="log", xlim=(0.7, 2.5 * ratios.max()))
+    ax.set(title=operation, xscale="log", xlim=(0.42, 2.5 * ratios.max()))
     ax.set_xticks([1, 2, 5, 20], ["1", "2", "5", "20"])
     ax.minorticks_off()
     ax.spines[["top", "right", "left"]].set_visible(False)
