@@ -20,7 +20,7 @@ from jaxhmm.fitting.streams import Streamed
 
 MOST_PARAMETERS = 1000
 TABLES = 24  # of a number for each step and state, that one column of the Hessian needs at once
-SHARED_PASS = 1 << 20  # numbers in such a table, for all the columns that one pass computes
+SHARED_PASS = 1 << 23  # numbers in such a table, for all the columns that one pass computes
 
 
 def flat(arrays: Any) -> np.ndarray:
