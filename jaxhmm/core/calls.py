@@ -40,7 +40,7 @@ def run(
     # Padding can multiply the work of a batch of short sequences.
     rounded = on_host and (not axes or shape._replace(steps=length).small)
     if rounded:
-        problem, paths = rounding.padded(problem, paths, shape.steps)
+        problem, paths = rounding.padded(problem, paths, length)
 
     failed: bool | None = True
     if shape.small and (on_host or (concrete and not data.committed)):

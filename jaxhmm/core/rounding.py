@@ -44,9 +44,9 @@ def _extended(x: np.ndarray, axis: int, size: int, filler: int) -> np.ndarray:
     return longer
 
 
-def padded(problem: Problem, paths: tuple, steps: int) -> tuple[Problem, tuple]:
-    """`paths` hold a state for each step, or states to pass through in turn."""
-    axis, length = problem.lengths.ndim, padded_length(steps)
+def padded(problem: Problem, paths: tuple, length: int) -> tuple[Problem, tuple]:
+    """To `length` steps. `paths` hold a state for each step, or states to pass through in turn."""
+    axis, steps = problem.lengths.ndim, problem.num_steps
     if length > steps:
         problem = problem.map_steps(lambda x: _extended(np.asarray(x), axis, length, 0))
     sizes = (length if x.shape[-1] == steps else round_up(x.shape[-1], 256) for x in paths)

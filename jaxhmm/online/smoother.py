@@ -9,9 +9,9 @@ import numpy as np
 from jax import Array
 
 from jaxhmm.core.recursions import Trellis, sweep
+from jaxhmm.core.rounding import padded_length
 from jaxhmm.core.semirings import LogSumExp, with_lanes
 from jaxhmm.core.structures import Structure
-from jaxhmm.data import ragged
 from jaxhmm.model import HMM
 from jaxhmm.module import static
 from jaxhmm.online import blocks
@@ -55,7 +55,7 @@ class FixedLagSmoother(Stream):
 
     def finish(self) -> np.ndarray:
         """The probabilities `[pending, K]` of the remaining steps, if the stream ends here."""
-        messages, emission = blocks.padded(self._held, 0, ragged.padded_length(self.pending), 1)
+        messages, emission = blocks.padded(self._held, 0, padded_length(self.pending), 1)
         rows = Rows(messages, emission, self.pending)
         probs = _to_the_end(self._moves, self._view, rows, self._log_final)
         return np.array(blocks.fetched(probs)[: self.pending])
